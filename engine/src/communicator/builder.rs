@@ -1,0 +1,215 @@
+//! Making a communicator.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use halocline_kernels::Real;
+
+use super::Communicator;
+use crate::device::Summer;
+use crate::domain::Domain;
+use crate::halo::Halo;
+use crate::migration::Migration;
+use crate::particles::Particles;
+use crate::skin::SkinCheck;
+use crate::transfer::{DEFAULT_CHUNK_BYTES, MAX_CHUNK_BYTES, Meter, Transport};
+use crate::world::Operation;
+use crate::{BinSort, Cell, Device, Error, Grid, Result, Routing, Transfer, World};
+
+/// The settings of a new [`Communicator`], which must be the same on every rank. Only the cell and
+/// the cutoff have no default.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    world: World,
+    device: Device,
+    cell: Option<Cell>,
+    cutoff: Option<f64>,
+    skin: f64,
+    grid: Option<[usize; 3]>,
+    cuts: Option<[Vec<f64>; 3]>,
+    transfer: Transfer,
+    routing: Routing,
+    chunk_bytes: usize,
+    ranks_per_node: Option<usize>,
+}
+
+impl Communicator<f64> {
+    /// Starts the settings of a communicator of either precision, for this rank of `world`.
+    pub fn builder(world: World, device: &Device) -> Builder {
+        Builder {
+            world,
+            device: device.clone(),
+            cell: None,
+            cutoff: None,
+            skin: 0.0,
+            grid: None,
+            cuts: None,
+            transfer: Transfer::default(),
+            routing: Routing::default(),
+            chunk_bytes: DEFAULT_CHUNK_BYTES,
+            ranks_per_node: None,
+        }
+    }
+}
+
+impl Builder {
+    /// The cell.
+    pub fn cell(self, cell: Cell) -> Self {
+        Self { cell: Some(cell), ..self }
+    }
+
+    /// The distance within which a particle needs the others. It may exceed a domain, or the cell.
+    pub fn cutoff(self, cutoff: f64) -> Self {
+        Self { cutoff: Some(cutoff), ..self }
+    }
+
+    /// How much farther ghosts are sent, so that they serve for several steps. The default is 0.
+    pub fn skin(self, skin: f64) -> Self {
+        Self { skin, ..self }
+    }
+
+    /// The ranks along each axis. The default is the grid whose domains have the least surface.
+    pub fn grid(self, shape: [usize; 3]) -> Self {
+        Self { grid: Some(shape), ..self }
+    }
+
+    /// The cuts across each axis, in fractional coordinates from 0 to 1. The default is even cuts.
+    pub fn cuts(self, cuts: [Vec<f64>; 3]) -> Self {
+        Self { cuts: Some(cuts), ..self }
+    }
+
+    /// The path between ranks. The environment variable `HALOCLINE_TRANSFER` overrides it.
+    pub fn transfer(self, transfer: Transfer) -> Self {
+        Self { transfer, ..self }
+    }
+
+    /// How ghosts are routed. The default is one hop.
+    pub fn routing(self, routing: Routing) -> Self {
+        Self { routing, ..self }
+    }
+
+    /// The pieces in which large messages are copied and sent, off the direct path: 256 bytes to
+    /// 1 GiB. The default is 2 MiB.
+    pub fn chunk_bytes(self, chunk_bytes: usize) -> Self {
+        Self { chunk_bytes, ..self }
+    }
+
+    /// Pretends that each node holds no more than this many ranks, to test the paths between nodes
+    /// on one. The environment variable `HALOCLINE_RANKS_PER_NODE` overrides it.
+    pub fn ranks_per_node(self, ranks: usize) -> Self {
+        Self { ranks_per_node: Some(ranks), ..self }
+    }
+
+    /// Makes a communicator with no particles, whose positions have the type `R`, and connects it to
+    /// its neighbours. Collective.
+    pub fn build<R: Real>(self) -> Result<Communicator<R>> {
+        let variable =
+            |name| std::env::var_os(name).map(|text| text.to_string_lossy().into_owned());
+        let overrides = [TRANSFER_VARIABLE, NODE_VARIABLE]
+            .map(|name| variable(name).filter(|text| !text.is_empty()));
+        self.world.agree(
+            Operation::Build,
+            &[
+                ("the precision", &R::KIND),
+                ("the cell", &self.cell),
+                ("the cutoff", &self.cutoff),
+                ("the skin", &self.skin),
+                ("the rank grid", &self.grid),
+                ("the cuts", &self.cuts),
+                ("the transfer", &self.transfer),
+                ("the routing", &self.routing),
+                ("the chunk size", &self.chunk_bytes),
+                ("the ranks per node", &self.ranks_per_node),
+                (TRANSFER_VARIABLE, &overrides[0]),
+                (NODE_VARIABLE, &overrides[1]),
+            ],
+        )?;
+        let (domain, transport) = (self.domain()?, self.transport(overrides)?);
+
+        let (world, device) = (&self.world, &self.device);
+        let mut communicator = world.collective(Operation::Build, (), |call| {
+            let mut particles = Particles::new::<R>(device)?;
+            Ok(Communicator {
+                name: call.number,
+                halo: Halo::new(&transport, &mut particles, self.routing)?,
+                migration: Migration::new(&transport)?,
+                skin: SkinCheck::new::<R>(device)?,
+                sort: BinSort::new(device)?,
+                summer: Summer::new(device)?,
+                selection: Vec::new(),
+                has_plan: false,
+                most_rows: 0,
+                domain,
+                particles,
+                transport,
+                precision: PhantomData,
+            })
+        })?;
+        communicator.rebuild()?;
+        Ok(communicator)
+    }
+
+    fn domain(&self) -> Result<Domain> {
+        let missing = |name| Error::InvalidValue {
+            name,
+            value: "missing".into(),
+            requirement: "given".into(),
+        };
+        let (cell, cutoff) =
+            (self.cell.ok_or(missing("the cell"))?, self.cutoff.ok_or(missing("the cutoff"))?);
+        cell.validate()?;
+        let ranks = self.world.size();
+        let grid = match (&self.cuts, self.grid) {
+            (Some(cuts), _) => Grid::with_cuts(cuts.clone(), &cell, ranks)?,
+            (None, Some(shape)) => Grid::even(shape, &cell, ranks)?,
+            (None, None) => Grid::least_surface(&cell, ranks)?,
+        };
+        if let Some(shape) = self.grid.filter(|&shape| shape != grid.shape()) {
+            return Err(Error::invalid(
+                "the rank grid",
+                shape,
+                format!("that of the cuts, {:?}", grid.shape()),
+            ));
+        }
+        let (rank, skin) = (self.world.rank(), self.skin);
+        let domain =
+            Domain { rank, cell, grid, cutoffs: vec![cutoff], skin, types: None, group: None };
+        domain.validate()?;
+        Ok(domain)
+    }
+
+    fn transport(&self, [transfer, ranks_per_node]: [Option<String>; 2]) -> Result<Transport> {
+        let wanted = parse(TRANSFER_VARIABLE, transfer, "auto, direct, device-mpi or staged")?
+            .unwrap_or(self.transfer);
+        let ranks_per_node =
+            parse(NODE_VARIABLE, ranks_per_node, "a whole number")?.or(self.ranks_per_node);
+        if ranks_per_node == Some(0) {
+            return Err(Error::invalid("the number of ranks per node", 0, "at least 1"));
+        }
+        if !(256..=MAX_CHUNK_BYTES).contains(&self.chunk_bytes) {
+            return Err(Error::invalid("the chunk size", self.chunk_bytes, "256 bytes to 1 GiB"));
+        }
+        Ok(Transport {
+            world: self.world.clone(),
+            device: self.device.clone(),
+            wanted,
+            chunk_bytes: self.chunk_bytes,
+            ranks_per_node,
+            reports: BTreeMap::new(),
+            meter: Meter::default(),
+        })
+    }
+}
+
+const TRANSFER_VARIABLE: &str = "HALOCLINE_TRANSFER";
+const NODE_VARIABLE: &str = "HALOCLINE_RANKS_PER_NODE";
+
+fn parse<T: FromStr>(
+    name: &'static str,
+    text: Option<String>,
+    requirement: &str,
+) -> Result<Option<T>> {
+    text.map(|text| text.parse().map_err(|_| Error::invalid(name, &text, requirement))).transpose()
+}

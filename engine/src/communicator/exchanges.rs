@@ -1,0 +1,163 @@
+//! Forward and reverse, whole or split.
+
+use halocline_kernels::{Real, ScalarKind};
+
+use super::Communicator;
+use crate::halo::{Context, Halo, Selection};
+use crate::particles::{FieldId, IDS};
+use crate::transfer::Flow;
+use crate::{Error, Event, Fields, NumericFields, Pending, Result};
+
+impl<R: Real> Communicator<R> {
+    /// Copies fields from their owners to their ghosts, in one message for each peer. Positions get
+    /// their periodic shift, in the present cell. Collective.
+    ///
+    /// Once mailboxes are sized it allocates nothing, and on the direct path it does not wait for
+    /// the GPU.
+    pub fn forward(&mut self, fields: impl Fields) -> Result<()> {
+        self.select_forward(fields)?;
+        self.exchange(Flow::Forward)
+    }
+
+    /// Adds the fields of ghosts to those of their owners, in a fixed order. Integers wrap. Ghosts
+    /// hold arbitrary values afterwards. Collective, and as cheap as [`forward`](Self::forward).
+    pub fn reverse_sum(&mut self, fields: impl NumericFields) -> Result<()> {
+        self.select_reverse(fields)?;
+        self.exchange(Flow::Reverse)
+    }
+
+    /// Packs and sends a [`forward`](Self::forward) on a stream of its own, after the device's work
+    /// so far. Collective.
+    ///
+    /// Until it is finished, the fields can be borrowed only to read, and without their ghosts.
+    /// Exchanges of different fields may be in flight together.
+    pub fn start_forward(&mut self, fields: impl Fields) -> Result<Pending> {
+        self.select_forward(fields)?;
+        self.start(Flow::Forward, None)
+    }
+
+    /// As [`start_forward`](Self::start_forward), but it waits only for `ready`. Work that is not
+    /// before that event must neither write the fields nor read their ghosts.
+    pub fn start_forward_after(&mut self, fields: impl Fields, ready: &Event) -> Result<Pending> {
+        self.select_forward(fields)?;
+        self.start(Flow::Forward, Some(ready))
+    }
+
+    /// Packs and sends a [`reverse_sum`](Self::reverse_sum) on a stream of its own, after the
+    /// device's work so far. Collective.
+    ///
+    /// Until [`transfer`](Self::transfer) or [`finish`](Self::finish), the fields can be borrowed
+    /// without their ghosts. The sums are added after whatever was launched on them.
+    pub fn start_reverse_sum(&mut self, fields: impl NumericFields) -> Result<Pending> {
+        self.select_reverse(fields)?;
+        self.start(Flow::Reverse, None)
+    }
+
+    /// As [`start_reverse_sum`](Self::start_reverse_sum), but it waits only for `ready`. Work that is
+    /// not before that event must not use the fields' ghosts.
+    pub fn start_reverse_sum_after(
+        &mut self,
+        fields: impl NumericFields,
+        ready: &Event,
+    ) -> Result<Pending> {
+        self.select_reverse(fields)?;
+        self.start(Flow::Reverse, Some(ready))
+    }
+
+    /// Sends what the device has packed by now, and lets MPI move it. It never waits. Call it during
+    /// long work on the host, since nothing moves off the direct path unless the engine is called.
+    pub fn progress(&mut self) -> Result<()> {
+        self.world().guard(|| self.world().progress())
+    }
+
+    /// Waits until all of an exchange has arrived, and leaves only its unpack to
+    /// [`finish`](Self::finish). Kernels that were launched since its start keep running.
+    ///
+    /// With routing by dimension it is collective, and so is a `finish` that has to do it.
+    pub fn transfer(&mut self, pending: &Pending) -> Result<()> {
+        let (halo, mut context, _) = self.parts();
+        halo.transfer(&mut context, pending)
+    }
+
+    /// Transfers an exchange, if that is still to do, and unpacks it. Later work on the device waits
+    /// for that. The event is for other streams; the fields' next split exchange records it again.
+    pub fn finish(&mut self, pending: Pending) -> Result<Event> {
+        let (halo, context, _) = self.parts();
+        halo.finish::<R>(context, pending)
+    }
+
+    /// Finishes every exchange in flight, oldest first, also those whose [`Pending`] is lost.
+    pub fn finish_all(&mut self) -> Result<()> {
+        while let Some(pending) = self.halo.oldest_pending(self.particles.owner()) {
+            self.finish(pending)?;
+        }
+        Ok(())
+    }
+
+    fn exchange(&mut self, flow: Flow) -> Result<()> {
+        let frame = self.domain.cell.frame();
+        let (halo, context, selection) = self.parts();
+        halo.exchange::<R>(context, flow, selection, frame)
+    }
+
+    fn start(&mut self, flow: Flow, ready: Option<&Event>) -> Result<Pending> {
+        let frame = self.domain.cell.frame();
+        let (halo, context, selection) = self.parts();
+        halo.start::<R>(context, flow, selection, frame, ready)
+    }
+
+    fn parts(&mut self) -> (&mut Halo, Context<'_>, &Selection) {
+        let context = Context {
+            transport: &mut self.transport,
+            particles: &mut self.particles,
+            name: self.name,
+        };
+        (&mut self.halo, context, &self.selection)
+    }
+
+    fn select_forward(&mut self, fields: impl Fields) -> Result<()> {
+        self.select("forward", |visit| fields.each(&mut |field| visit(field, None)))
+    }
+
+    fn select_reverse(&mut self, fields: impl NumericFields) -> Result<()> {
+        self.select("reverse_sum", |visit| fields.each(&mut |field, kind| visit(field, Some(kind))))
+    }
+
+    /// Checks the fields of an exchange, and lists their columns in `self.selection`.
+    fn select(
+        &mut self,
+        operation: &'static str,
+        each: impl FnOnce(&mut dyn FnMut(FieldId, Option<ScalarKind>)),
+    ) -> Result<()> {
+        self.world().guard(|| Ok(()))?;
+        if !self.has_plan {
+            return Err(Error::NeedsRebuild { operation });
+        }
+        let (selection, particles) = (&mut self.selection, &self.particles);
+        selection.clear();
+        let mut add = |field, sum: Option<ScalarKind>| {
+            let index = particles.index(field)?;
+            let column = &particles.columns[index];
+            column.check_idle(operation)?;
+            if selection.iter().any(|&(other, _)| other == index) {
+                return Err(column.refusal(operation, "it is named twice"));
+            }
+            if sum.is_some() && index <= IDS {
+                return Err(column.refusal(operation, "a sum would ruin it"));
+            }
+            selection.push((index, sum));
+            Ok(())
+        };
+        let mut outcome = Ok(());
+        each(&mut |field, sum| {
+            if outcome.is_ok() {
+                outcome = add(field, sum);
+            }
+        });
+        outcome?;
+        if self.selection.is_empty() {
+            return Err(Error::invalid("the number of fields in an exchange", 0, "at least 1"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Rows of untyped bytes on a device, with room to grow.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use halocline_kernels::raw::{self, RawRows};
+use halocline_kernels::{View, ViewMut};
+
+use super::{ALIGNMENT, Device, Memory, Place};
+use crate::error::check_limit;
+use crate::{Error, Result};
+
+/// The most rows in a buffer, and so the most particles on a rank, ghosts included.
+pub(crate) const MAX_ROWS: usize = i32::MAX as usize;
+/// The widest row, in bytes.
+const MAX_ROW_BYTES: usize = 1 << 24;
+
+pub(crate) struct Array {
+    memory: Memory,
+    rows: usize,
+    row_bytes: usize,
+}
+
+impl Array {
+    /// No rows yet, each of which will have `width` elements of type `T`.
+    pub fn of<T: Pod>(device: &Device, width: usize) -> Result<Self> {
+        Self::check_shape::<T>(width)?;
+        Self::new(device, size_of::<T>() * width)
+    }
+
+    pub fn check_shape<T>(width: usize) -> Result<()> {
+        let row_bytes = size_of::<T>().saturating_mul(width);
+        if row_bytes == 0 {
+            return Err(Error::invalid("the size of a row", 0, "at least one byte"));
+        }
+        check_limit("the alignment of an element", align_of::<T>(), ALIGNMENT)?;
+        check_limit("the bytes in a row", row_bytes, MAX_ROW_BYTES)
+    }
+
+    /// Takes a size that is known to be valid.
+    pub fn new(device: &Device, row_bytes: usize) -> Result<Self> {
+        Ok(Self { memory: Memory::new(device, 0, Place::Device)?, rows: 0, row_bytes })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.memory.device()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.row_bytes
+    }
+
+    fn bytes(&self, rows: Range<usize>) -> Range<usize> {
+        assert!(rows.end <= self.rows);
+        rows.start * self.row_bytes..rows.end * self.row_bytes
+    }
+
+    /// The start of some rows.
+    pub fn address_of(&self, rows: Range<usize>) -> *mut u8 {
+        self.memory.address_of(self.bytes(rows))
+    }
+
+    /// Sets the number of rows, and keeps the first `kept`. The others hold old values or zeros.
+    pub fn resize(&mut self, rows: usize, kept: usize) -> Result<()> {
+        check_limit("the number of rows", rows, MAX_ROWS)?;
+        if rows * self.row_bytes > self.memory.bytes() {
+            self.reallocate(rows, kept)?;
+        }
+        self.rows = rows;
+        Ok(())
+    }
+
+    /// Gives memory back if most of it is unused.
+    pub fn trim(&mut self) -> Result<()> {
+        if self.memory.bytes() > 2 * self.bytes_with_room(self.rows) {
+            self.reallocate(self.rows, self.rows)?;
+        }
+        Ok(())
+    }
+
+    /// Counts drift from one rebuild to the next, and reallocating stalls the whole GPU.
+    fn bytes_with_room(&self, rows: usize) -> usize {
+        (rows + rows / 8) * self.row_bytes + 4096
+    }
+
+    fn reallocate(&mut self, rows: usize, kept: usize) -> Result<()> {
+        let memory = Memory::new(self.device(), self.bytes_with_room(rows), Place::Device)?;
+        let kept = self.bytes(0..kept.min(rows).min(self.rows));
+        let (from, to) = (self.memory.address_of(kept.clone()), memory.address_of(kept.clone()));
+        // SAFETY: two allocations of this device; dropping either waits for the copy.
+        unsafe { self.device().copy(from, to, kept.len()) }?;
+        self.memory = memory;
+        Ok(())
+    }
+
+    pub fn zero(&mut self, rows: Range<usize>) -> Result<()> {
+        self.memory.zero(self.bytes(rows))
+    }
+
+    pub fn write<T: Pod>(&mut self, first_row: usize, values: &[T]) -> Result<()> {
+        let range = self.bytes(first_row..first_row + size_of_val(values) / self.row_bytes);
+        self.memory.write(range.start, bytemuck::cast_slice(values))
+    }
+
+    pub fn read<T: Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
+        let range = self.bytes(rows);
+        let mut values = bytemuck::allocation::try_zeroed_vec(range.len() / size_of::<T>())
+            .map_err(|()| Error::OutOfMemory { bytes: range.len(), kind: "host" })?;
+        // SAFETY: writes need `&mut self`, and other streams' writes are ordered into this one's.
+        unsafe { self.memory.read(range.start, bytemuck::cast_slice_mut(&mut values)) }?;
+        Ok(values)
+    }
+
+    pub fn raw<T: Pod>(&self, rows: usize, owned: usize) -> RawRows {
+        assert!(self.row_bytes.is_multiple_of(size_of::<T>()) && align_of::<T>() <= ALIGNMENT);
+        RawRows {
+            address: self.address_of(0..rows),
+            len: rows as u32,
+            owned: owned.min(rows) as u32,
+            width: (self.row_bytes / size_of::<T>()) as u32,
+            device: self.device().id(),
+        }
+    }
+
+    /// The first `rows` rows, of which `owned` are not ghosts.
+    pub fn view<T: Pod>(&self, rows: usize, owned: usize) -> View<'_, T> {
+        // SAFETY: the rows are initialised and aligned, and writing them needs `&mut self`.
+        unsafe { raw::view(self.raw::<T>(rows, owned)) }
+    }
+
+    pub fn view_mut<T: Pod>(&mut self, rows: usize, owned: usize) -> ViewMut<'_, T> {
+        // SAFETY: the rows are initialised and aligned, and borrowed for as long as the view lives.
+        unsafe { raw::view_mut(self.raw::<T>(rows, owned)) }
+    }
+}

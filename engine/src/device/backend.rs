@@ -1,0 +1,115 @@
+//! What a kind of device has to provide. Everything above this trait is the same on all of them.
+
+use std::any::Any;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use halocline_kernels::Ptx;
+
+use crate::Result;
+
+/// The alignment of all memory, and the largest that a field's type may have.
+pub(crate) const ALIGNMENT: usize = 256;
+
+/// Where memory lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Device,
+    /// Host memory that the device's kernels can reach too.
+    Pinned,
+    /// Host memory that only copies can reach.
+    Pageable,
+    /// Another process's device memory.
+    Imported,
+}
+
+/// Names device memory or an event to another process on the same node.
+pub(crate) type Handle = [u64; 8];
+
+/// Tells processors apart, also between processes. Ordinals cannot: each process has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Uuid(pub [u8; 16]);
+
+impl Uuid {
+    pub const CPU: Self = Self([0; 16]);
+}
+
+/// One launch, in the forms that either kind of device needs.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(crate) struct Job<'a> {
+    pub module_path: &'static str,
+    pub name: &'static str,
+    pub items: Range<usize>,
+    pub block_size: u32,
+    /// The kernel's struct.
+    pub arguments: *const u8,
+    pub run_on_host: &'a dyn Fn(),
+}
+
+/// A point in a stream.
+pub(crate) trait Marker: Any + Send + Sync {
+    fn is_reached(&self) -> Result<bool>;
+    fn wait_on_host(&self) -> Result<()>;
+    fn export(&self) -> Result<Handle>;
+}
+
+/// A processor and one stream on it: work runs in the order of the calls, perhaps after they return.
+pub(crate) trait Backend: Send + Sync {
+    fn name(&self) -> String;
+    fn uuid(&self) -> Uuid;
+
+    /// Another stream on the same processor, whose work goes first.
+    fn urgent_stream(&self) -> Result<Arc<dyn Backend>>;
+
+    /// Zeroed memory of at least one byte, on the device or pinned.
+    fn allocate(&self, bytes: usize, place: Place) -> Result<NonNull<u8>>;
+
+    /// Waits for all the processor's streams, and frees memory.
+    ///
+    /// # Safety
+    /// The arguments are those of one `allocate` or `import`, and nothing uses the memory again.
+    unsafe fn free(&self, address: NonNull<u8>, bytes: usize, place: Place);
+
+    /// # Safety
+    /// The ranges are apart, on this processor or the host, and stay valid until the copy has run.
+    unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
+
+    /// # Safety
+    /// The range is this processor's memory.
+    unsafe fn zero(&self, address: *mut u8, bytes: usize) -> Result<()>;
+
+    fn load(&self, ptx: Ptx);
+
+    /// # Safety
+    /// The job describes one kernel, all of whose views this processor can reach.
+    unsafe fn launch(&self, job: &Job) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    /// A marker that counts as reached until it is recorded.
+    fn marker(&self, exportable: bool) -> Result<Arc<dyn Marker>>;
+
+    /// Moves one of this processor's markers to the present end of the stream.
+    fn record(&self, marker: &dyn Marker) -> Result<()>;
+
+    /// Holds later work back until any device's marker is reached, as it was last recorded.
+    fn wait(&self, marker: &dyn Marker) -> Result<()>;
+
+    /// Lets kernels write the memory of another processor that this process uses.
+    fn reach(&self, other: Uuid) -> Result<()>;
+
+    /// # Safety
+    /// `address` is the start of one of this processor's allocations.
+    unsafe fn export(&self, address: NonNull<u8>) -> Result<Handle>;
+
+    /// # Safety
+    /// Another process exported the handle, and keeps the memory until this one has freed it.
+    unsafe fn import(&self, handle: Handle) -> Result<NonNull<u8>>;
+
+    /// # Safety
+    /// Another process exported the handle, and keeps the marker until this one has dropped it.
+    unsafe fn import_marker(&self, handle: Handle) -> Result<Arc<dyn Marker>>;
+}

@@ -1,0 +1,126 @@
+//! A typed array on a device.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use halocline_kernels::{View, ViewMut};
+
+use super::{Array, Device};
+use crate::error::check_length;
+use crate::{Error, Result};
+
+/// Rows of `T` on a device, for data that is not a field: parameters, neighbour lists and the like.
+pub struct Buffer<T> {
+    array: Array,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Rows of one zeroed element each.
+    pub fn new(device: &Device, rows: usize) -> Result<Self> {
+        Self::wide(device, rows, 1)
+    }
+
+    /// Rows of `width` zeroed elements each.
+    pub fn wide(device: &Device, rows: usize, width: usize) -> Result<Self> {
+        let mut array = Array::of::<T>(device, width)?;
+        array.resize(rows, 0)?;
+        Ok(Self { array, element: PhantomData })
+    }
+
+    /// A copy of `values`, one to a row.
+    pub fn from_slice(device: &Device, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::new(device, values.len())?;
+        buffer.write(values)?;
+        Ok(buffer)
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.array.rows()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of elements in a row.
+    pub fn width(&self) -> usize {
+        self.array.row_bytes() / size_of::<T>()
+    }
+
+    /// Sets the number of rows. Those that remain keep their values, and new ones are zero.
+    pub fn resize(&mut self, rows: usize) -> Result<()> {
+        let kept = self.len().min(rows);
+        self.array.resize(rows, kept)?;
+        self.array.zero(kept..rows)
+    }
+
+    /// Sets every element to zero.
+    pub fn zero(&mut self) -> Result<()> {
+        self.array.zero(0..self.len())
+    }
+
+    /// Replaces every element, row by row. It waits for the device.
+    pub fn write(&mut self, values: &[T]) -> Result<()> {
+        check_length("write", "buffer", values.len(), self.len() * self.width())?;
+        self.array.write(0, values)
+    }
+
+    /// Every element, row by row. It waits for the device.
+    pub fn read(&self) -> Result<Vec<T>> {
+        self.array.read(0..self.len())
+    }
+
+    /// The first element of one row. It waits for the device.
+    pub fn read_one(&self, row: usize) -> Result<T> {
+        if row >= self.len() {
+            return Err(Error::invalid("the row", row, format!("below {}", self.len())));
+        }
+        Ok(self.array.read(row..row + 1)?[0])
+    }
+
+    /// The rows, for a kernel to read.
+    pub fn view(&self) -> View<'_, T> {
+        self.array.view(self.len(), self.len())
+    }
+
+    /// The rows, for a kernel to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        self.array.view_mut(self.len(), self.len())
+    }
+
+    /// Sets the number of rows, for a kernel that is about to overwrite them all.
+    pub(crate) fn renew(&mut self, rows: usize) -> Result<ViewMut<'_, T>> {
+        self.array.resize(rows, 0)?;
+        Ok(self.view_mut())
+    }
+
+    pub(crate) fn trim(&mut self) -> Result<()> {
+        self.array.trim()
+    }
+
+    pub(crate) fn array(&self) -> &Array {
+        &self.array
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.array.device()
+    }
+
+    /// The elements of a CPU's buffer.
+    pub(super) fn on_host(&mut self) -> &mut [T] {
+        assert!(self.device().is_cpu());
+        let address = self.array.address_of(0..self.len()).cast();
+        // SAFETY: initialised, aligned host memory, which is borrowed for as long as the slice lives.
+        unsafe { std::slice::from_raw_parts_mut(address, self.len() * self.width()) }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Buffer({} rows of {} on {})", self.len(), self.width(), self.device())
+    }
+}

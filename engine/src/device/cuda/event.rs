@@ -1,0 +1,77 @@
+//! CUDA events.
+
+use std::any::Any;
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cust::sys::{self, CUevent_flags, CUresult};
+
+use super::context::Context;
+use super::driver::{check, log_failure};
+use crate::Result;
+use crate::device::backend::{Handle, Marker};
+
+pub(super) struct CudaEvent {
+    context: Arc<Context>,
+    pub raw: sys::CUevent,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for CudaEvent {}
+// SAFETY: as above.
+unsafe impl Sync for CudaEvent {}
+
+impl CudaEvent {
+    pub fn new(context: &Arc<Context>, exportable: bool) -> Result<Self> {
+        let sharing = if exportable { CUevent_flags::CU_EVENT_INTERPROCESS as u32 } else { 0 };
+        let (mut raw, flags) =
+            (null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | sharing);
+        // SAFETY: a valid place for the result.
+        context.enter(|| unsafe { call!(cuEventCreate(&mut raw, flags)) })?;
+        Ok(Self { context: context.clone(), raw })
+    }
+
+    /// # Safety
+    /// Another process exported the handle, and keeps the event until this is dropped.
+    pub(super) unsafe fn import(context: &Arc<Context>, handle: Handle) -> Result<Self> {
+        let (mut raw, handle) =
+            (null_mut(), sys::CUipcEventHandle { reserved: bytemuck::cast(handle) });
+        // SAFETY: the caller's promise, and a valid place for the result.
+        context.enter(|| unsafe { call!(cuIpcOpenEventHandle(&mut raw, handle)) })?;
+        Ok(Self { context: context.clone(), raw })
+    }
+
+    pub fn behind(marker: &dyn Marker) -> Option<&Self> {
+        (marker as &dyn Any).downcast_ref()
+    }
+}
+
+impl Marker for CudaEvent {
+    fn is_reached(&self) -> Result<bool> {
+        // SAFETY: the event is alive.
+        self.context.enter(|| match unsafe { code!(cuEventQuery(self.raw)) } {
+            code if code == CUresult::CUDA_ERROR_NOT_READY as c_int => Ok(false),
+            code => check("cuEventQuery", code).map(|()| true),
+        })
+    }
+
+    fn wait_on_host(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        self.context.enter(|| unsafe { call!(cuEventSynchronize(self.raw)) })
+    }
+
+    fn export(&self) -> Result<Handle> {
+        let mut handle = sys::CUipcEventHandle { reserved: [0; 64] };
+        // SAFETY: the event is alive, and the result has a valid place.
+        self.context.enter(|| unsafe { call!(cuIpcGetEventHandle(&mut handle, self.raw)) })?;
+        Ok(bytemuck::cast(handle.reserved))
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: the driver keeps what streams still need of it.
+        log_failure(self.context.enter(|| unsafe { call!(cuEventDestroy_v2(self.raw)) }));
+    }
+}

@@ -1,0 +1,214 @@
+//! A stream on an NVIDIA GPU.
+
+#[macro_use]
+mod driver;
+mod context;
+mod event;
+mod modules;
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use cust::sys::{self, CUresult, CUstream_flags};
+use halocline_kernels::Ptx;
+
+use self::context::Context;
+use self::driver::{address, log_failure};
+use self::event::CudaEvent;
+use super::backend::{Backend, Handle, Job, Marker, Place, Uuid};
+use crate::{Error, Result};
+
+pub(super) fn open(ordinal: usize) -> Result<Arc<dyn Backend>> {
+    Stream::create(&Context::of(ordinal)?, 0)
+}
+
+pub(super) fn count() -> Result<usize> {
+    context::count()
+}
+
+struct Stream {
+    context: Arc<Context>,
+    raw: sys::CUstream,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Stream {}
+// SAFETY: as above.
+unsafe impl Sync for Stream {}
+
+impl Stream {
+    fn create(context: &Arc<Context>, priority: c_int) -> Result<Arc<dyn Backend>> {
+        let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: a valid place for the result.
+        context
+            .enter(|| unsafe { call!(cuStreamCreateWithPriority(&mut raw, flags, priority)) })?;
+        Ok(Arc::new(Self { context: context.clone(), raw }))
+    }
+
+    fn allocate_on_device(&self, bytes: usize) -> Result<*mut u8> {
+        let mut address = 0;
+        // SAFETY: a valid place for the result.
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        // Other streams and processes may be the first to use it, so the zeros must be there now.
+        // SAFETY: the memory was just allocated.
+        unsafe { self.zero(address as *mut u8, bytes) }?;
+        self.synchronize()?;
+        Ok(address as *mut u8)
+    }
+
+    /// With unified addressing, which every GPU that runs the PTX has, kernels use the host's address.
+    fn allocate_pinned(bytes: usize) -> Result<*mut u8> {
+        let (mut address, flags) =
+            (null_mut(), sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP);
+        // SAFETY: a valid place for the result, which is then `bytes` of host memory.
+        unsafe {
+            call!(cuMemHostAlloc(&mut address, bytes, flags))?;
+            address.cast::<u8>().write_bytes(0, bytes);
+        }
+        Ok(address.cast())
+    }
+}
+
+impl Backend for Stream {
+    fn name(&self) -> String {
+        self.context.name.clone()
+    }
+
+    fn uuid(&self) -> Uuid {
+        self.context.uuid
+    }
+
+    fn urgent_stream(&self) -> Result<Arc<dyn Backend>> {
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: valid places for the results.
+        self.context
+            .enter(|| unsafe { call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) })?;
+        Self::create(&self.context, greatest)
+    }
+
+    fn allocate(&self, bytes: usize, place: Place) -> Result<NonNull<u8>> {
+        let (result, kind) = match place {
+            Place::Device => (self.context.enter(|| self.allocate_on_device(bytes)), "GPU"),
+            _ => (self.context.enter(|| Self::allocate_pinned(bytes)), "pinned"),
+        };
+        let address = match result {
+            Err(Error::Cuda { code, .. })
+                if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as c_int =>
+            {
+                None
+            }
+            other => NonNull::new(other?),
+        };
+        address.ok_or(Error::OutOfMemory { bytes, kind })
+    }
+
+    unsafe fn free(&self, memory: NonNull<u8>, _: usize, place: Place) {
+        // The driver does not promise that freeing waits for kernels.
+        log_failure(self.context.synchronize());
+        // SAFETY: the caller's promise, and no work is left that uses the memory.
+        log_failure(self.context.enter(|| unsafe {
+            match place {
+                Place::Device => call!(cuMemFree_v2(address(memory.as_ptr()))),
+                Place::Imported => call!(cuIpcCloseMemHandle(address(memory.as_ptr()))),
+                _ => call!(cuMemFreeHost(memory.as_ptr().cast())),
+            }
+        }));
+    }
+
+    unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise. Unified addressing tells the driver where each range lies.
+        self.context
+            .enter(|| unsafe { call!(cuMemcpyAsync(address(to), address(from), bytes, self.raw)) })
+    }
+
+    unsafe fn zero(&self, start: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.context.enter(|| unsafe { call!(cuMemsetD8Async(address(start), 0, bytes, self.raw)) })
+    }
+
+    fn load(&self, ptx: Ptx) {
+        self.context.modules.add(ptx);
+    }
+
+    unsafe fn launch(&self, job: &Job) -> Result<()> {
+        let blocks = job.items.len().div_ceil(job.block_size as usize) as u32;
+        let parameters =
+            [(&raw const job.items.start).cast(), (&raw const job.items.end).cast(), job.arguments];
+        let mut parameters = parameters.map(|parameter| parameter as *mut c_void);
+        self.context.enter(|| {
+            let function = self.context.modules.function(job.module_path, job.name)?;
+            let (size, parameters) = (job.block_size, parameters.as_mut_ptr());
+            // SAFETY: every entry takes its range of items and its struct, which the driver copies now.
+            unsafe {
+                call!(cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    size,
+                    1,
+                    1,
+                    0,
+                    self.raw,
+                    parameters,
+                    null_mut()
+                ))
+            }
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.context.enter(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
+    }
+
+    fn marker(&self, exportable: bool) -> Result<Arc<dyn Marker>> {
+        Ok(Arc::new(CudaEvent::new(&self.context, exportable)?))
+    }
+
+    fn record(&self, marker: &dyn Marker) -> Result<()> {
+        let event = CudaEvent::behind(marker).expect("only this processor's markers are recorded");
+        // SAFETY: the event and the stream are alive.
+        self.context.enter(|| unsafe { call!(cuEventRecord(event.raw, self.raw)) })
+    }
+
+    fn wait(&self, marker: &dyn Marker) -> Result<()> {
+        let Some(event) = CudaEvent::behind(marker) else { return marker.wait_on_host() };
+        // SAFETY: the event and the stream are alive. The event may be another context's.
+        self.context.enter(|| unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) })
+    }
+
+    fn reach(&self, other: Uuid) -> Result<()> {
+        self.context.reach(other)
+    }
+
+    unsafe fn export(&self, memory: NonNull<u8>) -> Result<Handle> {
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        // SAFETY: the caller's promise, and a valid place for the result.
+        self.context
+            .enter(|| unsafe { call!(cuIpcGetMemHandle(&mut handle, address(memory.as_ptr()))) })?;
+        Ok(bytemuck::cast(handle.reserved))
+    }
+
+    unsafe fn import(&self, handle: Handle) -> Result<NonNull<u8>> {
+        let (mut memory, handle) = (0, sys::CUipcMemHandle { reserved: bytemuck::cast(handle) });
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: the caller's promise, and a valid place for the result.
+        self.context
+            .enter(|| unsafe { call!(cuIpcOpenMemHandle_v2(&mut memory, handle, flags)) })?;
+        Ok(NonNull::new(memory as *mut u8).expect("a mapping has an address"))
+    }
+
+    unsafe fn import_marker(&self, handle: Handle) -> Result<Arc<dyn Marker>> {
+        // SAFETY: the caller's promise.
+        Ok(Arc::new(unsafe { CudaEvent::import(&self.context, handle) }?))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the driver lets the stream's work finish first.
+        log_failure(self.context.enter(|| unsafe { call!(cuStreamDestroy_v2(self.raw)) }));
+    }
+}

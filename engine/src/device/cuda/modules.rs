@@ -1,0 +1,104 @@
+//! PTX modules, each compiled by the driver when one of its kernels is first launched.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError, RwLock};
+
+use cust::sys::{self, CUjit_option};
+use halocline_kernels::{Ptx, raw};
+
+use super::driver::check;
+use crate::{Error, Result};
+
+macro_rules! engine_ptx {
+    ($($name:literal),*) => {
+        // SAFETY: scripts/ptx.sh makes these files from that crate, and CI fails if they are stale.
+        unsafe { [$(raw::ptx("halocline_kernels", include_str!(concat!("../../../ptx/", $name, ".ptx")))),*] }
+    };
+}
+
+type EntryName = (&'static str, &'static str);
+
+/// One context's modules. Every call needs that context to be current.
+pub(super) struct Modules {
+    known: Mutex<Vec<(Ptx, Option<sys::CUmodule>)>>,
+    functions: RwLock<HashMap<EntryName, sys::CUfunction>>,
+}
+
+impl Modules {
+    pub fn new() -> Self {
+        let known = engine_ptx!("exchange", "measure", "order", "rebuild").map(|ptx| (ptx, None));
+        Self { known: Mutex::new(known.into()), functions: RwLock::default() }
+    }
+
+    pub fn add(&self, ptx: Ptx) {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.iter().all(|(other, _)| *other != ptx) {
+            known.push((ptx, None));
+        }
+    }
+
+    pub fn function(
+        &self,
+        module_path: &'static str,
+        name: &'static str,
+    ) -> Result<sys::CUfunction> {
+        let key = (module_path, name);
+        if let Some(&function) =
+            self.functions.read().unwrap_or_else(PoisonError::into_inner).get(&key)
+        {
+            return Ok(function);
+        }
+        let (crate_name, entry) = (module_path.split("::").next(), format!(".entry {name}("));
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let (ptx, module) = known
+            .iter_mut()
+            .find(|(ptx, _)| Some(ptx.crate_name()) == crate_name && ptx.text().contains(&entry))
+            .ok_or(Error::MissingPtx { kernel: name, module: module_path })?;
+        let module = match module {
+            Some(module) => *module,
+            None => *module.insert(compile(*ptx)?),
+        };
+        let (mut function, symbol) = (null_mut(), c_string(name)?);
+        // SAFETY: a loaded module, a C string and a place for the result.
+        unsafe { call!(cuModuleGetFunction(&mut function, module, symbol.as_ptr())) }?;
+        self.functions.write().unwrap_or_else(PoisonError::into_inner).insert(key, function);
+        Ok(function)
+    }
+
+    /// For the context's end: no kernel may be running, or be launched again.
+    pub fn unload(&self) -> Result<()> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: each module is loaded, and unloaded once.
+        known
+            .drain(..)
+            .filter_map(|(_, module)| module)
+            .try_for_each(|module| unsafe { call!(cuModuleUnload(module)) })
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text)
+        .map_err(|error| Error::invalid("a byte of the PTX", error.nul_position(), "not NUL"))
+}
+
+fn compile(ptx: Ptx) -> Result<sys::CUmodule> {
+    let (text, mut log, mut module) = (c_string(ptx.text())?, [0u8; 2048], null_mut());
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+    // SAFETY: a C string, and two options with the values that they are documented to take.
+    let code = unsafe {
+        code!(cuModuleLoadDataEx(
+            &mut module,
+            text.as_ptr().cast(),
+            2,
+            options.as_mut_ptr(),
+            values.as_mut_ptr()
+        ))
+    };
+    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+    check(format!("compiling the PTX of {} {log}", ptx.crate_name()).trim_end(), code)?;
+    Ok(module)
+}

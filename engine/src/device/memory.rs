@@ -1,0 +1,100 @@
+//! One allocation, on a device or the host.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::backend::{Backend, Handle, Place};
+use super::{Device, cpu};
+use crate::Result;
+
+/// Bytes that start as zeros. Dropping them waits for all work on their processor.
+pub(crate) struct Memory {
+    device: Device,
+    address: NonNull<u8>,
+    bytes: usize,
+    place: Place,
+}
+
+// SAFETY: the memory belongs to no thread, and `&Memory` gives only its address.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    pub fn new(device: &Device, bytes: usize, place: Place) -> Result<Self> {
+        let bytes = bytes.max(1);
+        let address = allocator(device, place).allocate(bytes, place)?;
+        Ok(Self { device: device.clone(), address, bytes, place })
+    }
+
+    /// # Safety
+    /// Another process exported `bytes` under the handle, and keeps them until this is dropped.
+    pub(crate) unsafe fn import(device: &Device, handle: Handle, bytes: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let address = unsafe { device.backend.import(handle) }?;
+        Ok(Self { device: device.clone(), address, bytes, place: Place::Imported })
+    }
+
+    pub fn export(&self) -> Result<Handle> {
+        assert_eq!(self.place, Place::Device);
+        // SAFETY: this is the start of the allocation.
+        unsafe { self.device.backend.export(self.address) }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// The start of a range, which must be within the memory.
+    pub fn address_of(&self, range: Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        self.address.as_ptr().wrapping_add(range.start)
+    }
+
+    /// Copies out, after all work so far on the device's stream.
+    ///
+    /// # Safety
+    /// Nothing outside that stream writes those bytes meanwhile.
+    pub(crate) unsafe fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let from = self.address_of(offset..offset + into.len());
+        // SAFETY: the slice outlives the copy, since the stream is drained next.
+        unsafe { self.device.copy(from, into.as_mut_ptr(), into.len()) }?;
+        self.device.synchronize()
+    }
+
+    /// Copies in, after all work so far on the device's stream.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let to = self.address_of(offset..offset + bytes.len());
+        // SAFETY: the slice outlives the copy, since the stream is drained next.
+        unsafe { self.device.copy(bytes.as_ptr(), to, bytes.len()) }?;
+        self.device.synchronize()
+    }
+
+    pub fn zero(&mut self, range: Range<usize>) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the range is within this memory, which nothing else has borrowed.
+        unsafe { self.device.backend.zero(self.address_of(range.clone()), range.len()) }
+    }
+}
+
+fn allocator(device: &Device, place: Place) -> &dyn Backend {
+    if place == Place::Pageable { &cpu::Cpu } else { &*device.backend }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: this is what `new` or `import` got. A backend waits for its own work, and a lane drains
+        // its streams before it drops pageable memory.
+        unsafe { allocator(&self.device, self.place).free(self.address, self.bytes, self.place) }
+    }
+}

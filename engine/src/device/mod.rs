@@ -1,0 +1,239 @@
+//! Where kernels run and particles live: the CPU, or a CUDA GPU.
+
+mod array;
+mod backend;
+mod buffer;
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod flag;
+mod memory;
+mod scan;
+mod sort;
+mod sum;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use halocline_kernels::{DeviceId, Items, Kernel, Ptx};
+
+pub(crate) use self::array::{Array, MAX_ROWS};
+pub(crate) use self::backend::{ALIGNMENT, Handle, Place, Uuid};
+use self::backend::{Backend, Job, Marker};
+pub use self::buffer::Buffer;
+pub(crate) use self::flag::Flag;
+pub(crate) use self::memory::Memory;
+pub(crate) use self::scan::Scanner;
+pub use self::sort::BinSort;
+pub(crate) use self::sum::Summer;
+use crate::error::check_limit;
+use crate::{Error, Result};
+
+/// A processor and a stream on it. Work runs in the order of the calls; on a GPU, after they return.
+///
+/// Clones share the stream. Give each rank a device of its own, also where ranks share a GPU.
+#[derive(Clone)]
+pub struct Device {
+    id: DeviceId,
+    backend: Arc<dyn Backend>,
+}
+
+impl Device {
+    /// The CPU. A kernel runs on the thread that launches it.
+    pub fn cpu() -> Self {
+        Self { id: DeviceId::HOST, backend: Arc::new(cpu::Cpu) }
+    }
+
+    /// A new stream on one of the visible GPUs, in its primary context. Needs the `cuda` feature.
+    ///
+    /// That context becomes current on a thread that has none. Any other is left as it is.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        use std::sync::atomic::{AtomicU32, Ordering};
+        static LAST_ID: AtomicU32 = AtomicU32::new(DeviceId::HOST.0);
+        let backend = cuda::open(ordinal)?;
+        let last =
+            LAST_ID.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1));
+        let last = last.map_err(|id| Error::invalid("the number of devices", id, "below 2^32"))?;
+        Ok(Self { id: DeviceId(last + 1), backend })
+    }
+
+    /// The number of visible GPUs. Needs the `cuda` feature.
+    pub fn cuda_count() -> Result<usize> {
+        cuda::count()
+    }
+
+    /// Whether this is the CPU.
+    pub fn is_cpu(&self) -> bool {
+        self.id == DeviceId::HOST
+    }
+
+    /// Makes a crate's kernels known. A GPU compiles them at their first launch; a CPU needs none.
+    pub fn load(&self, ptx: Ptx) {
+        self.backend.load(ptx);
+    }
+
+    /// Runs a kernel for each of `items` items.
+    ///
+    /// An access outside a view is an error: from this call on a CPU, and on a GPU from the next
+    /// call that waits for it, after which CUDA refuses all work in this process.
+    pub fn launch<K: Kernel>(&self, items: usize, kernel: K) -> Result<()> {
+        self.launch_range(0..items, kernel)
+    }
+
+    /// As [`launch`](Self::launch), for items that do not start at 0.
+    pub fn launch_range<K: Kernel>(&self, items: Range<usize>, kernel: K) -> Result<()> {
+        if !kernel.is_on(self.id) {
+            return Err(Error::WrongDevice { kernel: K::ENTRY.name() });
+        }
+        check_limit(
+            "the items of a launch",
+            items.end,
+            i32::MAX as usize * K::BLOCK_SIZE as usize,
+        )?;
+        if items.is_empty() {
+            return Ok(());
+        }
+        let job = Job {
+            module_path: K::ENTRY.module_path(),
+            name: K::ENTRY.name(),
+            items: items.clone(),
+            block_size: K::BLOCK_SIZE,
+            arguments: (&raw const kernel).cast(),
+            run_on_host: &|| run_on_host(&kernel, items.clone()),
+        };
+        // SAFETY: the job is this kernel's, and its views are this device's.
+        unsafe { self.backend.launch(&job) }
+    }
+
+    /// Waits until all work so far has run.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend.synchronize()
+    }
+
+    /// Marks the end of the work so far.
+    pub fn record(&self) -> Result<Event> {
+        let event = self.event()?;
+        self.record_again(&event)?;
+        Ok(event)
+    }
+
+    /// Holds later work back until an event of any device is reached. A GPU does that by itself,
+    /// and the call returns at once.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.backend.wait(&*event.0)
+    }
+
+    pub(crate) fn id(&self) -> DeviceId {
+        self.id
+    }
+
+    pub(crate) fn uuid(&self) -> Uuid {
+        self.backend.uuid()
+    }
+
+    /// A second stream that may use this device's memory. Events must order the two.
+    pub(crate) fn urgent_stream(&self) -> Result<Self> {
+        Ok(Self { id: self.id, backend: self.backend.urgent_stream()? })
+    }
+
+    /// An event that counts as reached until it is recorded.
+    pub(crate) fn event(&self) -> Result<Event> {
+        Ok(Event(self.backend.marker(false)?))
+    }
+
+    /// As [`event`](Self::event), for other processes to wait for too.
+    pub(crate) fn exportable_event(&self) -> Result<Event> {
+        Ok(Event(self.backend.marker(true)?))
+    }
+
+    /// # Safety
+    /// Another process exported the handle, and keeps the event until this one has dropped it.
+    pub(crate) unsafe fn import_event(&self, handle: Handle) -> Result<Event> {
+        // SAFETY: the caller's promise.
+        Ok(Event(unsafe { self.backend.import_marker(handle) }?))
+    }
+
+    /// Moves one of this processor's events to the end of the work so far.
+    pub(crate) fn record_again(&self, event: &Event) -> Result<()> {
+        self.backend.record(&*event.0)
+    }
+
+    /// Lets kernels write the memory of another processor in this process.
+    pub(crate) fn reach(&self, other: Uuid) -> Result<()> {
+        self.backend.reach(other)
+    }
+
+    /// # Safety
+    /// The ranges are apart, on this device or the host, and stay valid until the copy has run.
+    pub(crate) unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if bytes > 0 { unsafe { self.backend.copy(from, to, bytes) } } else { Ok(()) }
+    }
+}
+
+/// A function of its own, so that the optimiser knows that no write changes the kernel's arguments.
+#[inline(never)]
+fn run_on_host<K: Kernel>(kernel: &K, items: Range<usize>) {
+    kernel.run_all(Items::new(items));
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.backend.name())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}
+
+/// A point in a device's stream, which is reached once all work before it has run.
+#[derive(Clone)]
+pub struct Event(Arc<dyn Marker>);
+
+impl Event {
+    /// Whether the work has run. It does not wait.
+    pub fn is_reached(&self) -> Result<bool> {
+        self.0.is_reached()
+    }
+
+    /// Waits until the work has run.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.wait_on_host()
+    }
+
+    pub(crate) fn export(&self) -> Result<Handle> {
+        self.0.export()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Event")
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+mod cuda {
+    use super::{Arc, Backend, Error, Result};
+
+    fn absent<T>() -> Result<T> {
+        let reason = "this program was built without the `cuda` feature".into();
+        Err(Error::Unsupported { what: "CUDA", reason })
+    }
+
+    pub fn open(_: usize) -> Result<Arc<dyn Backend>> {
+        absent()
+    }
+
+    pub fn count() -> Result<usize> {
+        absent()
+    }
+}

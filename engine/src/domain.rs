@@ -1,0 +1,105 @@
+//! The settings that decide who owns a particle and who needs it, and their tables on the device.
+
+use halocline_kernels::engine::ownership::{Domains, PeriodicAxes, Slabs};
+
+use crate::geometry::{Neighbourhood, Planes, check_reach};
+use crate::{Buffer, Cell, Device, Error, Grid, Result};
+
+#[derive(Clone)]
+pub(crate) struct Domain {
+    pub rank: usize,
+    pub cell: Cell,
+    pub grid: Grid,
+    /// One for each type, or just one if there is no column of `types`.
+    pub cutoffs: Vec<f64>,
+    pub skin: f64,
+    pub types: Option<usize>,
+    /// A column and a mask: only particles that have one of its bits become ghosts.
+    pub group: Option<(usize, u32)>,
+}
+
+impl Domain {
+    pub fn validate(&self) -> Result<()> {
+        self.cell.validate()?;
+        self.grid.validate(&self.cell)?;
+        if self.cutoffs.is_empty() {
+            return Err(Error::invalid("the list of cutoffs", &self.cutoffs, "at least one long"));
+        }
+        if let Some(cutoff) =
+            self.cutoffs.iter().find(|cutoff| !(cutoff.is_finite() && **cutoff > 0.0))
+        {
+            return Err(Error::invalid("the cutoff", cutoff, "positive and finite"));
+        }
+        if !(self.skin.is_finite() && self.skin >= 0.0) {
+            return Err(Error::invalid("the skin", self.skin, "finite and not negative"));
+        }
+        check_reach(&self.cell, &self.grid, self.longest_reach())
+    }
+
+    /// How far each type's ghosts are sent.
+    pub fn reaches(&self) -> impl Iterator<Item = f64> {
+        self.cutoffs.iter().map(|cutoff| cutoff + self.skin)
+    }
+
+    pub fn longest_reach(&self) -> f64 {
+        self.reaches().fold(0.0, f64::max)
+    }
+
+    pub fn neighbourhood(&self) -> Neighbourhood {
+        Neighbourhood::new(&self.cell, &self.grid, self.rank, self.longest_reach())
+    }
+
+    /// The cell and the grid for kernels. `cuts` holds [`Planes::of_grid`].
+    pub fn for_kernels<'a>(&self, cuts: &'a DevicePlanes) -> Domains<'a> {
+        Domains { frame: self.cell.frame(), periodic: self.periodic_axes(), cuts: cuts.slabs() }
+    }
+
+    pub fn periodic_axes(&self) -> PeriodicAxes {
+        self.cell.periodic().iter().rev().fold(0, |bits, &axis| bits << 1 | u32::from(axis))
+    }
+}
+
+/// Values on the device, which are sent again only when they change.
+pub(crate) struct Table<T> {
+    on_host: Vec<T>,
+    pub buffer: Buffer<T>,
+}
+
+impl<T: bytemuck::Pod + PartialEq> Table<T> {
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self { on_host: Vec::new(), buffer: Buffer::new(device, 0)? })
+    }
+
+    pub fn update(&mut self, values: Vec<T>) -> Result<()> {
+        if values != self.on_host {
+            self.buffer.renew(values.len())?;
+            self.buffer.write(&values)?;
+            self.on_host = values;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct DevicePlanes {
+    planes: Table<f64>,
+    count: [u32; 3],
+    home: [u32; 3],
+}
+
+impl DevicePlanes {
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self { planes: Table::new(device)?, count: [1; 3], home: [0; 3] })
+    }
+
+    pub fn update(&mut self, planes: &Planes) -> Result<()> {
+        self.planes.update(planes.along.concat())?;
+        (self.count, self.home) =
+            (planes.along.each_ref().map(|planes| planes.len() as u32 + 1), planes.home);
+        Ok(())
+    }
+
+    pub fn slabs(&self) -> Slabs<'_> {
+        let first_plane = [0, self.count[0] - 1, self.count[0] + self.count[1] - 2];
+        Slabs { planes: self.planes.buffer.view(), first_plane, count: self.count, home: self.home }
+    }
+}

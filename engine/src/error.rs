@@ -1,0 +1,150 @@
+//! Everything that can go wrong.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use crate::Path;
+
+/// The result of a call into the engine.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// Bad input changes nothing, and the call can be repeated with better input. A failure in the
+/// middle of a collective call ends that [`World`](crate::World) on every rank: later calls give
+/// [`Error::Unusable`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant and fields")]
+pub enum Error {
+    #[error("{name} is {value}, but must be {requirement}")]
+    InvalidValue { name: &'static str, value: String, requirement: String },
+
+    #[error("the cell vectors {vectors:?} span no volume")]
+    SingularCell { vectors: [[f64; 3]; 3] },
+
+    #[error("the rank grid {grid:?} does not have one cell for each of the {ranks} ranks")]
+    GridMismatch { grid: [usize; 3], ranks: usize },
+
+    #[error("the cuts along axis {axis} are {cuts:?}, but must rise strictly from 0 to 1")]
+    InvalidCuts { axis: usize, cuts: Vec<f64> },
+
+    #[error(
+        "particle {id} is at {position:?} with image counts {image:?}, \
+         but must be finite and within 10^9 periods of the cell"
+    )]
+    InvalidPosition { id: u64, position: [f64; 3], image: [i32; 3] },
+
+    #[error("particle {id} has type {kind}, but only the types below {types} have a cutoff")]
+    InvalidType { id: u64, kind: u32, types: usize },
+
+    #[error("{operation} got {found} values for `{array}`, but needs {expected}")]
+    WrongLength { operation: &'static str, array: String, found: usize, expected: usize },
+
+    #[error("{what} would be {value}, but the limit is {limit}")]
+    Limit { what: &'static str, value: u64, limit: u64 },
+
+    #[error("the field belongs to another communicator")]
+    ForeignField,
+
+    #[error("{operation} cannot take the field `{name}`: {reason}")]
+    FieldUse { operation: &'static str, name: String, reason: &'static str },
+
+    #[error("{operation} needs a rebuild first, since none has followed the last insertion")]
+    NeedsRebuild { operation: &'static str },
+
+    #[error("the exchange is not in flight on this communicator")]
+    NotPending,
+
+    #[error("ranks disagree on {setting}: rank {} has {}, and rank {} has {}", ranks[0], values[0], ranks[1], values[1])]
+    Disagreement { setting: String, ranks: [usize; 2], values: [String; 2] },
+
+    #[error("this rank called {ours}, but rank {rank} called {theirs}{}", if ours == theirs { " with other fields or sizes" } else { "" })]
+    CallMismatch { rank: usize, ours: &'static str, theirs: &'static str },
+
+    #[error("rank {rank} failed: {cause}")]
+    RankFailed { rank: usize, cause: String },
+
+    #[error("rank {rank} ended without taking part in {operation}")]
+    RankEnded { rank: usize, operation: &'static str },
+
+    #[error("rank {rank} panicked: {message}")]
+    RankPanicked { rank: usize, message: String },
+
+    /// An error of the program's own, which a rank returned to [`threads`](crate::threads).
+    #[error("the program failed on rank {rank}")]
+    Program { rank: usize, source: Box<dyn std::error::Error + Send + Sync> },
+
+    #[error("{operation} waited for rank {rank} past the deadline of {deadline:?}")]
+    Deadline { rank: usize, operation: &'static str, deadline: Duration },
+
+    #[error("these ranks can no longer communicate, because {cause}")]
+    Unusable { cause: String },
+
+    #[error("could not start the thread of rank {rank}")]
+    Spawn { rank: usize, source: std::io::Error },
+
+    #[error("{path} transfer to rank {peer} was asked for, but {reason}")]
+    PathUnavailable { path: Path, peer: usize, reason: String },
+
+    #[error("could not allocate {bytes} bytes of {kind} memory")]
+    OutOfMemory { bytes: usize, kind: &'static str },
+
+    #[error("{what} is not available: {reason}")]
+    Unsupported { what: &'static str, reason: String },
+
+    #[error("{call} failed: {description} (CUDA error {code})")]
+    Cuda { call: String, code: i32, description: String },
+
+    #[error("{kernel} was given a view of another device's memory")]
+    WrongDevice { kernel: &'static str },
+
+    #[error("no PTX with the kernel {kernel} of {module} is loaded; pass it to `Device::load`")]
+    MissingPtx { kernel: &'static str, module: &'static str },
+
+    #[error("the kernel {kernel} panicked: {message}")]
+    KernelPanicked { kernel: &'static str, message: String },
+}
+
+impl Error {
+    pub(crate) fn invalid(
+        name: &'static str,
+        value: impl Debug,
+        requirement: impl Into<String>,
+    ) -> Self {
+        Self::InvalidValue { name, value: format!("{value:?}"), requirement: requirement.into() }
+    }
+}
+
+/// Refuses a `value` above `limit`.
+pub(crate) fn check_limit(what: &'static str, value: usize, limit: usize) -> Result<()> {
+    if value > limit {
+        return Err(Error::Limit { what, value: value as u64, limit: limit as u64 });
+    }
+    Ok(())
+}
+
+/// Refuses an array of the wrong length.
+pub(crate) fn check_length(
+    operation: &'static str,
+    array: &str,
+    found: usize,
+    expected: usize,
+) -> Result<()> {
+    if found != expected {
+        return Err(Error::WrongLength { operation, array: array.into(), found, expected });
+    }
+    Ok(())
+}
+
+/// An error's message, followed by those of its sources.
+pub(crate) fn with_sources(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message").into()
+}

@@ -1,0 +1,124 @@
+//! The simulation cell.
+
+use halocline_kernels::Frame;
+use nalgebra::{Matrix3, Vector3};
+
+use crate::{Error, Result};
+
+/// The region that particles live in: three vectors from an origin, each axis periodic or open.
+///
+/// The vectors may have any lengths and angles. Along an open axis particles may leave the cell,
+/// and stay with the rank at that edge.
+///
+/// ```
+/// # use halocline::Cell;
+/// let slab = Cell::orthogonal([20.0, 20.0, 50.0]).with_periodic([true, true, false]);
+/// assert_eq!(slab.volume(), 20_000.0);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cell {
+    origin: [f64; 3],
+    vectors: [[f64; 3]; 3],
+    periodic: [bool; 3],
+    dimensions: usize,
+}
+
+impl Cell {
+    /// A periodic cell with the vectors a, b and c, and its origin at zero.
+    pub fn triclinic(vectors: [[f64; 3]; 3]) -> Self {
+        Self { origin: [0.0; 3], vectors, periodic: [true; 3], dimensions: 3 }
+    }
+
+    /// A periodic box with these edge lengths, and its origin at zero.
+    pub fn orthogonal([x, y, z]: [f64; 3]) -> Self {
+        Self::triclinic([[x, 0.0, 0.0], [0.0, y, 0.0], [0.0, 0.0, z]])
+    }
+
+    /// A periodic two-dimensional cell with the vectors a and b. Positions still have three
+    /// components, but the third axis has no images and is never divided among ranks.
+    pub fn planar([a, b]: [[f64; 2]; 2]) -> Self {
+        let vectors = [[a[0], a[1], 0.0], [b[0], b[1], 0.0], [0.0, 0.0, 1.0]];
+        Self { periodic: [true, true, false], dimensions: 2, ..Self::triclinic(vectors) }
+    }
+
+    /// The same cell, from another corner.
+    #[must_use]
+    pub fn with_origin(self, origin: [f64; 3]) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// The same cell, with each axis periodic or open. A planar cell's third stays open.
+    #[must_use]
+    pub fn with_periodic(self, periodic: [bool; 3]) -> Self {
+        Self { periodic: [0, 1, 2].map(|axis| periodic[axis] && axis < self.dimensions), ..self }
+    }
+
+    /// The corner at fractional coordinates (0, 0, 0).
+    pub fn origin(&self) -> [f64; 3] {
+        self.origin
+    }
+
+    /// The vectors a, b and c.
+    pub fn vectors(&self) -> [[f64; 3]; 3] {
+        self.vectors
+    }
+
+    /// Which axes are periodic.
+    pub fn periodic(&self) -> [bool; 3] {
+        self.periodic
+    }
+
+    /// 2 for a planar cell, and else 3.
+    pub fn dimensions(&self) -> usize {
+        self.dimensions
+    }
+
+    /// The volume, or a planar cell's area.
+    pub fn volume(&self) -> f64 {
+        self.matrix().determinant().abs()
+    }
+
+    /// The distance between the two faces across each axis.
+    pub fn heights(&self) -> [f64; 3] {
+        let frame = self.frame();
+        [0, 1, 2].map(|axis| frame.extents[axis].abs() / Vector3::from(frame.normals[axis]).norm())
+    }
+
+    /// The cell in the form that kernels take.
+    pub fn frame(&self) -> Frame {
+        let vectors = self.vectors.map(Vector3::from);
+        let normals = [0, 1, 2].map(|axis| {
+            let normal = vectors[(axis + 1) % 3].cross(&vectors[(axis + 2) % 3]);
+            // Along a Cartesian axis, a unit normal leaves one division as the only rounding.
+            let is_aligned = normal.iter().filter(|&&component| component != 0.0).count() == 1;
+            if is_aligned { normal / normal.amax() } else { normal }
+        });
+        Frame {
+            origin: self.origin,
+            vectors: self.vectors,
+            normals: normals.map(Into::into),
+            extents: [0, 1, 2]
+                .map(|axis| (0..3).map(|d| vectors[axis][d] * normals[axis][d]).sum()),
+        }
+    }
+
+    /// The vectors as columns, so that it takes fractional coordinates to Cartesian ones.
+    pub(crate) fn matrix(&self) -> Matrix3<f64> {
+        Matrix3::from(self.vectors)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if !self.origin.iter().all(|x| x.is_finite()) {
+            return Err(Error::invalid("the cell's origin", self.origin, "finite"));
+        }
+        if !self.vectors.as_flattened().iter().all(|x| x.is_finite()) {
+            return Err(Error::invalid("the set of cell vectors", self.vectors, "finite"));
+        }
+        // Vectors that lie in one plane seldom give exactly zero, once they are rounded.
+        const FLATTEST: f64 = 1e-12;
+        let edges: f64 = self.vectors.iter().map(|&vector| Vector3::from(vector).norm()).product();
+        let has_volume =
+            self.volume() > FLATTEST * edges && self.heights().iter().all(|w| w.is_normal());
+        if has_volume { Ok(()) } else { Err(Error::SingularCell { vectors: self.vectors }) }
+    }
+}

@@ -1,0 +1,9 @@
+//! The cell, its division among ranks, and which domains are within reach of each other.
+
+mod cell;
+mod grid;
+mod neighbourhood;
+
+pub use self::cell::Cell;
+pub use self::grid::Grid;
+pub(crate) use self::neighbourhood::{Neighbourhood, Planes, check_reach};

@@ -1,0 +1,151 @@
+//! The domains and periodic images that a rank's particles can be ghosts on.
+
+use std::collections::BTreeSet;
+
+use halocline_kernels::engine::ghosts::fractional_reach;
+use halocline_kernels::engine::ownership::Window;
+
+use super::{Cell, Grid};
+use crate::Result;
+use crate::error::check_limit;
+
+/// The most domains and images within reach of one rank, were the cuts even.
+const MAX_LINKS: usize = 1 << 20;
+/// The most cell heights that a reach may span, since shifts have 16 bits.
+const MAX_PERIODS: usize = 30_000;
+
+/// Refuses a reach that spans too many images. The answer is the same on every rank.
+pub(crate) fn check_reach(cell: &Cell, grid: &Grid, reach: f64) -> Result<()> {
+    let (heights, shape) = (cell.heights(), grid.shape());
+    let mut links = 1.0;
+    for axis in (0..3).filter(|&axis| cell.periodic()[axis]) {
+        let periods = reach / heights[axis];
+        check_limit("the cell heights within the cutoff", periods as usize, MAX_PERIODS)?;
+        links *= 2.0 * (periods * shape[axis] as f64).ceil() + 1.0;
+    }
+    check_limit("the domains and images within the cutoff", links as usize, MAX_LINKS)
+}
+
+/// Planes that divide each axis into slabs, as the host's copy of the kernels' `Slabs`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Planes {
+    pub along: [Vec<f64>; 3],
+    pub home: [u32; 3],
+}
+
+impl Planes {
+    /// The inner cuts, whose slabs are the domains.
+    pub fn of_grid(grid: &Grid, rank: usize) -> Self {
+        let along = grid.cuts().each_ref().map(|cuts| cuts[1..cuts.len() - 1].to_vec());
+        Self { along, home: grid.coordinates(rank).map(|at| at as u32) }
+    }
+}
+
+/// A domain along one axis, in the cell or `period` cells away from it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Slab {
+    domain: usize,
+    period: i16,
+}
+
+/// A rank, as seen through one periodic shift.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Link {
+    pub rank: usize,
+    /// The cell vectors that are added to a position on its way there.
+    pub shift: [i16; 3],
+}
+
+/// The slabs around a rank's domain. If one rank is in another's, the reverse holds too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Neighbourhood {
+    slabs: [Vec<Slab>; 3],
+    planes: Planes,
+    shape: [usize; 3],
+}
+
+impl Neighbourhood {
+    /// Takes a `reach` that [`check_reach`] has passed.
+    pub fn new(cell: &Cell, grid: &Grid, rank: usize, reach: f64) -> Self {
+        let mut neighbourhood = Self { shape: grid.shape(), ..Self::default() };
+        for axis in 0..3 {
+            let cuts = &grid.cuts()[axis];
+            let (count, periodic) = (cuts.len() as isize - 1, cell.periodic()[axis]);
+            let home = grid.coordinates(rank)[axis] as isize;
+            let reach = fractional_reach(reach, 1.0 / cell.heights()[axis]);
+            let slab = |index: isize| Slab {
+                domain: index.rem_euclid(count) as usize,
+                period: index.div_euclid(count) as i16,
+            };
+            // Both ranks of a pair put the same numbers into this, so rounding cannot set them at odds.
+            let within_reach = |lower: isize, upper: isize| {
+                let (low, high) = (slab(lower), slab(upper));
+                let gap =
+                    cuts[high.domain] - cuts[low.domain + 1] + f64::from(high.period - low.period);
+                (periodic || (lower >= 0 && upper < count)) && gap <= reach
+            };
+            let below = (1..).take_while(|step| within_reach(home - step, home)).count() as isize;
+            let above = (1..).take_while(|step| within_reach(home, home + step)).count() as isize;
+            let slabs: Vec<Slab> = (home - below..=home + above).map(slab).collect();
+            let lower_face = |slab: &Slab| cuts[slab.domain] + f64::from(slab.period);
+            neighbourhood.planes.along[axis] = slabs[1..].iter().map(lower_face).collect();
+            neighbourhood.planes.home[axis] = below as u32;
+            neighbourhood.slabs[axis] = slabs;
+        }
+        neighbourhood
+    }
+
+    /// The slabs along one axis, and only the rank's own along the others.
+    pub fn along(&self, axis: usize) -> Self {
+        let mut row = self.clone();
+        for other in (0..3).filter(|&other| other != axis) {
+            row.slabs[other] = vec![self.slabs[other][self.planes.home[other] as usize]];
+            (row.planes.along[other], row.planes.home[other]) = (Vec::new(), 0);
+        }
+        row
+    }
+
+    pub fn planes(&self) -> &Planes {
+        &self.planes
+    }
+
+    /// One link for each box of slabs, with c running fastest. The rank's own box is among them.
+    pub fn links(&self, grid: &Grid) -> Vec<Link> {
+        let [along_a, along_b, along_c] = &self.slabs;
+        let pairs = along_a.iter().flat_map(|a| along_b.iter().map(move |b| (a, b)));
+        let boxes = pairs.flat_map(|(a, b)| along_c.iter().map(move |c| [a, b, c]));
+        let link = |slabs: [&Slab; 3]| Link {
+            rank: grid.rank(slabs.map(|slab| slab.domain)),
+            shift: slabs.map(|slab| -slab.period),
+        };
+        boxes.map(link).collect()
+    }
+
+    /// The grid cells that the slabs cover.
+    pub fn window(&self) -> Window {
+        Window {
+            first: self.slabs.each_ref().map(|slabs| slabs[0].domain as u32),
+            count: [0, 1, 2].map(|axis| self.slabs[axis].len().min(self.shape[axis]) as u32),
+        }
+    }
+
+    /// The other ranks in it, in rising order.
+    pub fn peers(&self, grid: &Grid, own_rank: usize) -> BTreeSet<usize> {
+        let (window, shape) = (self.window(), self.shape.map(|count| count as u32));
+        let ranks = (0..window.cells())
+            .map(|index| grid.rank(window.cell(index, shape).map(|at| at as usize)));
+        ranks.filter(|&rank| rank != own_rank).collect()
+    }
+
+    /// Along each axis, the open range in which a particle is out of every other slab's reach.
+    pub fn interior(&self, cell: &Cell, reach: f64) -> [[f64; 2]; 3] {
+        [0, 1, 2].map(|axis| {
+            let (planes, home) = (&self.planes.along[axis], self.planes.home[axis] as usize);
+            // Twice the margin, so that no rounding in the choice of ghosts can reach in here.
+            let reach = fractional_reach(fractional_reach(reach, 1.0 / cell.heights()[axis]), 1.0);
+            let lower =
+                home.checked_sub(1).map_or(f64::NEG_INFINITY, |below| planes[below] + reach);
+            [lower, planes.get(home).map_or(f64::INFINITY, |plane| plane - reach)]
+        })
+    }
+}

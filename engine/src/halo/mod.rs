@@ -1,0 +1,188 @@
+//! Ghosts: a rebuild records a plan, a forward replays it, and a reverse replays it backwards.
+
+mod routing;
+mod split;
+mod stage;
+mod track;
+
+use halocline_kernels::engine::ghosts::ShiftGhosts;
+use halocline_kernels::engine::rows::Rule;
+use halocline_kernels::{Frame, Real, ScalarKind};
+
+pub use self::routing::Routing;
+pub use self::split::Pending;
+use self::split::SplitTrack;
+use self::stage::Stage;
+use self::track::{Journey, Track};
+use crate::device::{Array, Scanner};
+use crate::domain::Table;
+use crate::migration::Rebuild;
+use crate::particles::{IMAGES, POSITIONS, Particles, Role};
+use crate::transfer::{Account, Cargo, Flow, Rows, Transport};
+use crate::world::Operation;
+use crate::{Device, Event, Result};
+
+/// The columns of one exchange, each with the type of number to sum in a reverse.
+pub(crate) type Selection = [(usize, Option<ScalarKind>)];
+
+/// What every exchange needs of the communicator.
+pub(crate) struct Context<'a> {
+    pub transport: &'a mut Transport,
+    pub particles: &'a mut Particles,
+    /// Tells the communicator from others on the same world. It is equal on all ranks.
+    pub name: u64,
+}
+
+pub(crate) struct Halo {
+    stages: Vec<Stage>,
+    /// Routing by dimension relays positions unshifted, so that they round as they do in one hop.
+    /// This column then holds what each ghost's relays have taken off its image counts.
+    relay_images: Option<usize>,
+    /// For whole exchanges, on the device's own stream.
+    main: Track,
+    split: Vec<SplitTrack>,
+    /// Follows the last rebuild's work on the device.
+    settled: Event,
+    reaches: Table<f64>,
+    scanner: Scanner,
+}
+
+impl Halo {
+    pub fn new(transport: &Transport, particles: &mut Particles, routing: Routing) -> Result<Self> {
+        let device = &transport.device;
+        let (stages, relay_images) = match routing {
+            Routing::OneHop => (1, None),
+            Routing::ByDimension => (
+                3,
+                Some(particles.add(
+                    "relay images",
+                    Array::of::<[i32; 3]>(device, 1)?,
+                    Role::Scratch,
+                )?),
+            ),
+        };
+        Ok(Self {
+            stages: (0..stages).map(|_| Stage::new(device)).collect::<Result<_>>()?,
+            relay_images,
+            main: Track::new(transport, device.clone(), stages)?,
+            split: Vec::new(),
+            settled: device.event()?,
+            reaches: Table::new(device)?,
+            scanner: Scanner::new(device)?,
+        })
+    }
+
+    /// The second half of a rebuild: chooses ghosts, and sends them their first values.
+    pub fn rebuild<R: Real>(&mut self, rebuild: &mut Rebuild) -> Result<()> {
+        const ACCOUNT: Account = |statistics| &mut statistics.ghosts;
+        let (domain, frame) = (rebuild.domain, rebuild.domain.cell.frame());
+        rebuild.transport.meter.count(ACCOUNT, |totals| totals.calls += 1);
+        self.reaches.update(domain.reaches().collect())?;
+        // A relay chooses by type and group too.
+        let needed = [self.relay_images, domain.types, domain.group.map(|(column, _)| column)];
+        let columns = rebuild.particles.columns.iter().enumerate();
+        let sent = columns.filter(|&(index, column)| {
+            column.role == Role::Ghosted || needed.contains(&Some(index))
+        });
+        let selection: Vec<_> = sent.map(|(index, _)| (index, None)).collect();
+        if let Some(column) = self.relay_images {
+            rebuild.particles.columns[column].array.zero(0..rebuild.particles.owned)?;
+        }
+
+        for (axis, (stage, exchange)) in
+            self.stages.iter_mut().zip(&mut self.main.exchanges).enumerate()
+        {
+            let all = &rebuild.neighbourhood;
+            let slabs = if self.relay_images.is_some() { all.along(axis) } else { all.clone() };
+            let rows = stage.plan::<R>(rebuild, &slabs, &self.reaches.buffer, &mut self.scanner)?;
+            load::<R>(&mut self.main.cargo, rebuild.particles, &selection, self.relay_images);
+            let (transport, cargo) = (&mut *rebuild.transport, &self.main.cargo);
+            // SAFETY: the particles are borrowed throughout, and the lane has their device's stream.
+            unsafe {
+                exchange.forward(
+                    transport,
+                    (rebuild.call, ACCOUNT),
+                    cargo,
+                    stage.lists(),
+                    frame.vectors,
+                )
+            }?;
+            rebuild.particles.local = rows;
+        }
+        shift_relayed::<R>(&self.main.stream, rebuild.particles, self.relay_images, frame)?;
+        self.main.stream.record_again(&self.settled)
+    }
+
+    /// A whole exchange, in the order of the device's stream.
+    pub fn exchange<R: Real>(
+        &mut self,
+        context: Context,
+        flow: Flow,
+        selection: &Selection,
+        frame: Frame,
+    ) -> Result<()> {
+        let Context { transport, particles, name } = context;
+        let (track, stages, journey) = (&mut self.main, &self.stages, Journey { flow, frame });
+        load::<R>(&mut track.cargo, particles, selection, self.relay_images);
+        let world = transport.world.clone();
+        let call = world.begin(operation(flow), (name, selection, &track.cargo));
+        world.guard(|| {
+            // SAFETY: the particles are borrowed throughout, and the track has their device's stream.
+            unsafe {
+                track.start(transport, stages, journey, call)?;
+                track.transfer(transport, stages, journey, call)?;
+                track.finish(transport, stages, journey)?;
+            }
+            let relay_images = self.relay_images.filter(|_| selection.contains(&(POSITIONS, None)));
+            shift_relayed::<R>(&track.stream, particles, relay_images, frame)
+        })
+    }
+
+    /// Gives back memory that far fewer ghosts have left unused.
+    pub fn trim(&mut self) -> Result<()> {
+        self.scanner = Scanner::new(&self.main.stream)?;
+        self.stages.iter_mut().try_for_each(Stage::trim)
+    }
+}
+
+fn operation(flow: Flow) -> Operation {
+    match flow {
+        Flow::Forward => Operation::Forward,
+        Flow::Reverse => Operation::Reverse,
+    }
+}
+
+fn load<R: Real>(
+    cargo: &mut Cargo,
+    particles: &Particles,
+    selection: &Selection,
+    relay_images: Option<usize>,
+) {
+    cargo.clear();
+    for &(index, sum) in selection {
+        let array = &particles.columns[index].array;
+        let rule = match sum {
+            Some(kind) => Rule::sum(kind),
+            None if index == POSITIONS && relay_images.is_none() => Rule::position::<R>(),
+            None if index == IMAGES || Some(index) == relay_images => Rule::Image,
+            None => Rule::copy(array.row_bytes()),
+        };
+        cargo.push(Rows::of(array, rule));
+    }
+}
+
+/// Moves the ghosts to their images, if their positions were relayed unshifted.
+fn shift_relayed<R: Real>(
+    stream: &Device,
+    particles: &mut Particles,
+    relay_images: Option<usize>,
+    frame: Frame,
+) -> Result<()> {
+    let Some(column) = relay_images else { return Ok(()) };
+    let (owned, local) = (particles.owned, particles.local);
+    let [positions, images] =
+        particles.columns.get_disjoint_mut([POSITIONS, column]).expect("two columns");
+    let (positions, images) =
+        (positions.array.view_mut(local, owned), images.array.view(local, owned));
+    stream.launch_range(owned..local, ShiftGhosts::<R> { positions, images, frame })
+}

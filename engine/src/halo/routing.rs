@@ -1,0 +1,39 @@
+//! The ways in which ghosts can be routed.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// How ghosts reach the ranks that need them. Both ways give the same ghosts with the same bits, in
+/// another order. It parses from `one-hop` and `by-dimension`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Routing {
+    /// Each owner sends straight to every rank that needs its particles: one pack and one unpack,
+    /// and up to 26 messages while the cutoff is within a domain.
+    #[default]
+    OneHop,
+    /// One stage along each axis, which passes on the ghosts of the stages before: three packs and
+    /// unpacks, but only 6 messages. It suits networks on which each message is dear.
+    ByDimension,
+}
+
+impl fmt::Display for Routing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::OneHop => "one-hop",
+            Self::ByDimension => "by-dimension",
+        })
+    }
+}
+
+impl FromStr for Routing {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let found = [Self::OneHop, Self::ByDimension]
+            .into_iter()
+            .find(|routing| routing.to_string() == text);
+        found.ok_or_else(|| Error::invalid("the routing", text, "one-hop or by-dimension"))
+    }
+}

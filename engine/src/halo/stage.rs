@@ -1,0 +1,158 @@
+//! One stage of a plan: which rows go to which rank, and where those from it are put.
+
+use halocline_kernels::Real;
+use halocline_kernels::engine::ghosts::{CountEntries, FillEntries, ListSlots, Shell};
+use halocline_kernels::engine::rows::Shift;
+
+use crate::device::{MAX_ROWS, Scanner};
+use crate::domain::{DevicePlanes, Table};
+use crate::error::check_limit;
+use crate::geometry::Neighbourhood;
+use crate::migration::Rebuild;
+use crate::particles::POSITIONS;
+use crate::transfer::{Lists, Route};
+use crate::{Buffer, Device, Result};
+
+pub(super) struct Stage {
+    planes: DevicePlanes,
+    /// For each box of slabs, its link's place in the order of the routes.
+    links: Table<u32>,
+    link_shifts: Table<Shift>,
+    routes: Vec<Route>,
+    slot_rows: Buffer<u32>,
+    slot_shifts: Buffer<Shift>,
+    entry_rows: Buffer<u32>,
+    entry_slots: Buffer<u32>,
+}
+
+impl Stage {
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self {
+            planes: DevicePlanes::new(device)?,
+            links: Table::new(device)?,
+            link_shifts: Table::new(device)?,
+            routes: Vec::new(),
+            slot_rows: Buffer::new(device, 0)?,
+            slot_shifts: Buffer::new(device, 0)?,
+            entry_rows: Buffer::new(device, 0)?,
+            entry_slots: Buffer::new(device, 0)?,
+        })
+    }
+
+    pub fn lists(&self) -> Lists<'_> {
+        Lists {
+            routes: &self.routes,
+            slot_rows: self.slot_rows.view(),
+            slot_shifts: self.slot_shifts.view(),
+            entry_rows: self.entry_rows.view(),
+            entry_slots: self.entry_slots.view(),
+        }
+    }
+
+    /// Chooses, among the particles and ghosts so far, those that `slabs` need. Agrees the counts
+    /// with the peers, and makes room for what they will send. Gives the rows there are after that.
+    pub fn plan<R: Real>(
+        &mut self,
+        rebuild: &mut Rebuild,
+        slabs: &Neighbourhood,
+        reaches: &Buffer<f64>,
+        scanner: &mut Scanner,
+    ) -> Result<usize> {
+        let peers = self.order_links(rebuild, slabs)?;
+        let link_starts = self.select::<R>(rebuild, reaches, scanner)?;
+
+        let Rebuild { call, transport, particles, .. } = rebuild;
+        let (world, mut start) = (&transport.world, 0);
+        let mut loads = Vec::new();
+        for (peer, end_link) in peers {
+            let sent = link_starts[end_link] - std::mem::replace(&mut start, link_starts[end_link]);
+            if peer != world.rank() {
+                world.send(*call, peer, &[sent])?;
+            }
+            loads.push((peer, sent, sent));
+        }
+        for (peer, _, received) in loads.iter_mut().filter(|(peer, ..)| *peer != world.rank()) {
+            *received = world.receive_one(*call, *peer)?;
+        }
+        let rows =
+            particles.local + loads.iter().map(|&(.., received)| received as usize).sum::<usize>();
+        particles.make_room(rows)?;
+        self.routes = Route::chain(loads, particles.local as u32);
+        Ok(rows)
+    }
+
+    /// Numbers the links rank by rank, with this rank last. Gives each rank, and where its links end.
+    fn order_links(
+        &mut self,
+        rebuild: &Rebuild,
+        slabs: &Neighbourhood,
+    ) -> Result<Vec<(usize, usize)>> {
+        let (links, own_rank) = (slabs.links(&rebuild.domain.grid), rebuild.domain.rank);
+        let mut order: Vec<usize> = (0..links.len()).collect();
+        order.sort_by_key(|&index| (links[index].rank == own_rank, links[index].rank));
+        let (mut places, mut peers) = (vec![0; links.len()], Vec::<(usize, usize)>::new());
+        for (place, &index) in order.iter().enumerate() {
+            places[index] = place as u32;
+            peers.pop_if(|(rank, _)| *rank == links[index].rank);
+            peers.push((links[index].rank, place + 1));
+        }
+        self.planes.update(slabs.planes())?;
+        self.links.update(places)?;
+        self.link_shifts
+            .update(order.iter().map(|&index| Shift::new(links[index].shift)).collect())?;
+        Ok(peers)
+    }
+
+    /// Fills the lists, and gives the first slot of each link, and last the number of slots.
+    fn select<R: Real>(
+        &mut self,
+        rebuild: &mut Rebuild,
+        reaches: &Buffer<f64>,
+        scanner: &mut Scanner,
+    ) -> Result<Vec<u32>> {
+        let Rebuild { domain, transport, particles, sort, .. } = rebuild;
+        let (device, candidates) = (&transport.device, particles.local - particles.interior);
+        let shell = Shell::<R> {
+            positions: particles.view(POSITIONS),
+            first_row: particles.interior as u32,
+            frame: domain.cell.frame(),
+            inverse_heights: domain.cell.heights().map(|height| 1.0 / height),
+            slabs: self.planes.slabs(),
+            reaches: reaches.view(),
+            types: particles.view_or_empty(domain.types),
+            groups: particles.view_or_empty(domain.group.map(|(column, _)| column)),
+            group_mask: domain.group.map_or(0, |(_, mask)| mask),
+        };
+        device.launch(candidates, CountEntries { shell, counts: scanner.counts(candidates)? })?;
+        let entries = scanner.scan()? as usize;
+        check_limit("the ghosts that one rank sends", entries, MAX_ROWS)?;
+
+        let fill = FillEntries {
+            shell,
+            first_entries: scanner.starts(),
+            links: self.links.buffer.view(),
+            entry_links: sort.bins(entries)?.atomic(),
+            entry_rows: self.entry_rows.renew(entries)?.atomic(),
+        };
+        device.launch(candidates, fill)?;
+        sort.sort(self.links.buffer.len())?;
+        let list = ListSlots {
+            slot_links: sort.sorted_keys(),
+            slot_entries: sort.order().view(),
+            entry_rows: self.entry_rows.view(),
+            link_shifts: self.link_shifts.buffer.view(),
+            slot_rows: self.slot_rows.renew(entries)?,
+            slot_shifts: self.slot_shifts.renew(entries)?,
+            entry_slots: self.entry_slots.renew(entries)?.atomic(),
+        };
+        device.launch(entries, list)?;
+        sort.starts().read()
+    }
+
+    pub fn trim(&mut self) -> Result<()> {
+        self.slot_shifts.trim()?;
+        [&mut self.slot_rows, &mut self.entry_rows, &mut self.entry_slots]
+            .into_iter()
+            .try_for_each(Buffer::trim)
+    }
+}

@@ -1,0 +1,65 @@
+//! Halocline runs a particle simulation on many GPUs. It divides space among ranks, moves particles
+//! to their owners, keeps ghost copies current and sums forces back. Pair forces and integrators are
+//! the program's own, as kernels in Rust that run on a CPU or a GPU.
+//!
+//! | concept | what it is |
+//! |---|---|
+//! | [`World`] | the ranks, from [`threads`] or MPI, and collectives over them |
+//! | [`Device`] | the CPU or a GPU, which runs [`Kernel`]s in order |
+//! | [`Cell`] | the region that particles live in |
+//! | [`Communicator`] | one rank's particles and ghosts, and all traffic between ranks |
+//! | [`Field`] | a handle to per-particle data, which kernels get as a [`View`] or [`ViewMut`] |
+//! | [`Path`] | how data goes between two ranks |
+//!
+//! ```
+//! use halocline::{Cell, Communicator, Device, NewParticles};
+//!
+//! let copies = halocline::threads(2, |world| {
+//!     let is_first = world.rank() == 0;
+//!     let cell = Cell::orthogonal([10.0; 3]);
+//!     let mut comm = Communicator::builder(world, &Device::cpu()).cell(cell).cutoff(1.0).build()?;
+//!     let copies = comm.add_scratch::<u32>("copies")?;
+//!     if is_first {
+//!         comm.insert(NewParticles::new(&[1, 2], &[[0.5, 0.5, 0.5], [5.0, 5.0, 7.5]]))?;
+//!     }
+//!     comm.rebuild()?;
+//!     comm.write(copies, &vec![1; comm.local()])?;
+//!     comm.reverse_sum(copies)?;
+//!     Ok(comm.read_owned(copies)?)
+//! })?;
+//! // The particle in the corner has seven ghosts, and the other none.
+//! assert_eq!(copies, [[8], [1]]);
+//! # Ok::<(), halocline::Error>(())
+//! ```
+//!
+//! The cargo feature `cuda` adds NVIDIA GPUs, and `mpi` adds MPI processes as ranks.
+
+mod communicator;
+mod device;
+mod domain;
+mod error;
+mod geometry;
+mod halo;
+mod migration;
+mod particles;
+mod skin;
+mod transfer;
+mod world;
+
+pub use halocline_kernels::{
+    Argument, AtomicView, Frame, Integer, Item, Kernel, Numeric, Ptx, Real, Scalar, View, ViewMut,
+    argument, kernel,
+};
+
+pub use crate::communicator::{Builder, Communicator, Gathered};
+pub use crate::device::{BinSort, Buffer, Device, Event};
+pub use crate::error::{Error, Result};
+pub use crate::geometry::{Cell, Grid};
+pub use crate::halo::{Pending, Routing};
+pub use crate::particles::{
+    Borrowable, Field, FieldShape, Fields, Mut, NewParticles, NumericFields,
+};
+pub use crate::transfer::{
+    LinkReport, OperationStatistics, Path, PhaseTimes, Recording, Statistics, Transfer,
+};
+pub use crate::world::{RankResult, World, threads};

@@ -1,0 +1,126 @@
+//! Handles to per-particle data, and sets of them.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use halocline_kernels::{Numeric, Scalar, ScalarKind};
+
+/// A handle to one value, or one row of values, for each particle of a communicator.
+pub struct Field<T> {
+    pub(crate) id: FieldId,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A field without its type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldId {
+    pub(crate) owner: u64,
+    pub(crate) column: usize,
+}
+
+impl<T> Field<T> {
+    pub(crate) fn new(id: FieldId) -> Self {
+        Self { id, element: PhantomData }
+    }
+}
+
+impl<T> Clone for Field<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Field<T> {}
+
+impl<T> fmt::Debug for Field<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Field({})", self.id.column)
+    }
+}
+
+/// A new field's name and width: `"charge"`, or `("features", 128)` for 128 elements to a particle.
+#[derive(Clone, Copy, Debug)]
+pub struct FieldShape<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) width: usize,
+}
+
+impl<'a> From<&'a str> for FieldShape<'a> {
+    fn from(name: &'a str) -> Self {
+        Self { name, width: 1 }
+    }
+}
+
+impl<'a> From<(&'a str, usize)> for FieldShape<'a> {
+    fn from((name, width): (&'a str, usize)) -> Self {
+        Self { name, width }
+    }
+}
+
+/// Fields that travel in one message: a field, or a tuple, array or slice of them.
+pub trait Fields {
+    #[doc(hidden)]
+    fn each(&self, visit: &mut dyn FnMut(FieldId));
+}
+
+/// [`Fields`] that hold numbers, and can thus be summed.
+pub trait NumericFields {
+    #[doc(hidden)]
+    fn each(&self, visit: &mut dyn FnMut(FieldId, ScalarKind));
+}
+
+impl<T: Pod> Fields for Field<T> {
+    fn each(&self, visit: &mut dyn FnMut(FieldId)) {
+        visit(self.id);
+    }
+}
+
+impl<T: Numeric> NumericFields for Field<T> {
+    fn each(&self, visit: &mut dyn FnMut(FieldId, ScalarKind)) {
+        visit(self.id, T::Scalar::KIND);
+    }
+}
+
+/// Calls a macro with the type parameters of each tuple of up to eight.
+macro_rules! for_tuples {
+    ($apply:ident $(, $argument:tt)*) => { for_tuples!(@ $apply [$($argument)*] A B C D E F G H); };
+    (@ $apply:ident $arguments:tt) => {};
+    (@ $apply:ident [$($argument:tt)*] $first:ident $($rest:ident)*) => {
+        $apply!($($argument)* $first $($rest)*);
+        for_tuples!(@ $apply [$($argument)*] $($rest)*);
+    };
+}
+pub(super) use for_tuples;
+
+macro_rules! tuple {
+    ($set:ident $visit:tt $($part:ident)*) => {
+        impl<$($part: $set),*> $set for ($($part,)*) {
+            #[allow(non_snake_case)]
+            fn each(&self, visit: &mut dyn FnMut$visit) {
+                let ($($part,)*) = self;
+                $($part.each(visit);)*
+            }
+        }
+    };
+}
+
+macro_rules! collections {
+    ($set:ident $visit:tt) => {
+        for_tuples!(tuple, $set, $visit);
+
+        impl<F: $set> $set for &[F] {
+            fn each(&self, visit: &mut dyn FnMut$visit) {
+                self.iter().for_each(|fields| fields.each(visit));
+            }
+        }
+
+        impl<F: $set, const N: usize> $set for [F; N] {
+            fn each(&self, visit: &mut dyn FnMut$visit) {
+                $set::each(&&self[..], visit);
+            }
+        }
+    };
+}
+collections!(Fields(FieldId));
+collections!(NumericFields(FieldId, ScalarKind));

@@ -1,0 +1,101 @@
+//! Counts and times of what a rank has sent.
+
+use std::time::{Duration, Instant};
+
+use crate::{Device, Result};
+
+/// How much [`Statistics`] records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Recording {
+    /// Nothing, at no cost.
+    #[default]
+    Off,
+    /// Calls, messages and bytes.
+    Counts,
+    /// Also the time in each phase. For that the host waits for the device after every phase, so
+    /// nothing overlaps and the program runs slower.
+    Times,
+}
+
+/// What one rank has done since recording began.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Owners to ghosts.
+    pub forward: OperationStatistics,
+    /// Ghosts to owners.
+    pub reverse: OperationStatistics,
+    /// The part of a rebuild that moves particles to their owners.
+    pub migration: OperationStatistics,
+    /// The part of a rebuild that sends new ghosts.
+    pub ghosts: OperationStatistics,
+}
+
+/// The totals of one kind of operation.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct OperationStatistics {
+    /// How often it ran.
+    pub calls: u64,
+    /// The messages to other ranks: one for each peer of each stage, empty or not.
+    pub messages: u64,
+    /// The bytes in those messages.
+    pub bytes: u64,
+    /// All zero, unless [`Recording::Times`] is on.
+    pub time: PhaseTimes,
+}
+
+/// Where an exchange's time went.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct PhaseTimes {
+    /// Gathering rows into mailboxes. On the direct path, that moves them.
+    pub pack: Duration,
+    /// Copies from the device to the host.
+    pub download: Duration,
+    /// Waiting for peers to have packed.
+    pub wait: Duration,
+    /// Moving bytes between the ranks, after that.
+    pub transfer: Duration,
+    /// Copies from the host to the device.
+    pub upload: Duration,
+    /// Scattering or summing mailboxes into rows.
+    pub unpack: Duration,
+}
+
+/// Picks the totals that an exchange adds to.
+pub(crate) type Account = fn(&mut Statistics) -> &mut OperationStatistics;
+
+#[derive(Default)]
+pub(crate) struct Meter {
+    pub recording: Recording,
+    pub statistics: Statistics,
+}
+
+impl Meter {
+    pub fn count(&mut self, account: Account, add: impl FnOnce(&mut OperationStatistics)) {
+        if self.recording >= Recording::Counts {
+            add(account(&mut self.statistics));
+        }
+    }
+
+    /// Does the work of a phase, which may leave some of it to `stream`.
+    #[inline]
+    pub fn time(
+        &mut self,
+        account: Account,
+        phase: fn(&mut PhaseTimes) -> &mut Duration,
+        stream: &Device,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if self.recording < Recording::Times {
+            return work();
+        }
+        stream.synchronize()?;
+        let start = Instant::now();
+        work()?;
+        stream.synchronize()?;
+        *phase(&mut account(&mut self.statistics).time) += start.elapsed();
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Collectives over a fixed tree, so that their results are the same bits on every rank and run.
+
+use bytemuck::Pod;
+use halocline_kernels::{Numeric, Scalar};
+
+use super::{Call, Operation, World, mismatch};
+use crate::Result;
+
+/// A rank talks to at most this many children, however large the world.
+const BRANCHES: usize = 8;
+
+impl World {
+    /// Waits until every rank has called it. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        self.collective(Operation::Barrier, (), |call| {
+            self.all_reduce::<u8>(call, vec![], |_, _| ())
+        })?;
+        Ok(())
+    }
+
+    /// The sum over all ranks of a number, or of each number in an array. Integers wrap. Collective.
+    pub fn sum<T: Numeric>(&self, value: T) -> Result<T> {
+        Ok(self.reduce_each(Operation::Sum, vec![value], Scalar::plus)?[0])
+    }
+
+    /// As [`sum`](Self::sum), for a number of values that is known only at run time. Collective.
+    pub fn sum_each<T: Numeric>(&self, values: &[T]) -> Result<Vec<T>> {
+        self.reduce_each(Operation::Sum, values.to_vec(), Scalar::plus)
+    }
+
+    /// The least over all ranks, of each number in an array. NaN on any rank gives NaN. Collective.
+    pub fn min<T: Numeric>(&self, value: T) -> Result<T> {
+        Ok(self.reduce_each(
+            Operation::Min,
+            vec![value],
+            |a, b| if b < a || is_nan(b) { b } else { a },
+        )?[0])
+    }
+
+    /// The greatest over all ranks, of each number in an array. NaN on any rank gives NaN. Collective.
+    pub fn max<T: Numeric>(&self, value: T) -> Result<T> {
+        Ok(self.reduce_each(
+            Operation::Max,
+            vec![value],
+            |a, b| if b > a || is_nan(b) { b } else { a },
+        )?[0])
+    }
+
+    /// Rank 0's values, on every rank. Those that other ranks pass are ignored. Collective.
+    pub fn broadcast<T: Pod>(&self, values: &[T]) -> Result<Vec<T>> {
+        self.collective(Operation::Broadcast, size_of::<T>(), |call| {
+            // Going up the tree first shows rank 0 that the others are in the same call.
+            self.all_reduce(call, if self.rank == 0 { values.to_vec() } else { vec![] }, |_, _| ())
+        })
+    }
+
+    /// Every rank's values, on rank 0 and in the order of their ranks. The others get `None`. Collective.
+    pub fn gather<T: Pod>(&self, values: &[T]) -> Result<Option<Vec<Vec<T>>>> {
+        self.collective(Operation::Gather, size_of::<T>(), |call| {
+            self.all_reduce::<u8>(call, vec![], |_, _| ())?;
+            if self.rank > 0 {
+                return self.send(call, 0, values).map(|()| None);
+            }
+            let from =
+                |rank| if rank == 0 { Ok(values.to_vec()) } else { self.receive(call, rank) };
+            (0..self.size).map(from).collect::<Result<_>>().map(Some)
+        })
+    }
+
+    fn reduce_each<T: Numeric>(
+        &self,
+        operation: Operation,
+        values: Vec<T>,
+        combine: impl Fn(T::Scalar, T::Scalar) -> T::Scalar,
+    ) -> Result<Vec<T>> {
+        let count = values.len();
+        self.collective(operation, (T::Scalar::KIND, size_of_val(&values[..])), |call| {
+            let totals = self.all_reduce(call, values, |totals, more| {
+                let pairs =
+                    bytemuck::cast_slice_mut(totals).iter_mut().zip(bytemuck::cast_slice(&more));
+                pairs.for_each(|(total, &value)| *total = combine(*total, value));
+            })?;
+            if totals.len() == count { Ok(totals) } else { Err(mismatch(call, 0, call)) }
+        })
+    }
+
+    /// For each flag, whether any rank has raised it.
+    pub(crate) fn any<const N: usize>(&self, call: Call, flags: [bool; N]) -> Result<[bool; N]> {
+        let merged = self.all_reduce(call, flags.map(u8::from).to_vec(), |all, more| {
+            all.iter_mut().zip(more).for_each(|(flag, other)| *flag |= other);
+        })?;
+        Ok(std::array::from_fn(|index| merged.get(index) == Some(&1)))
+    }
+
+    /// Merges each child's values into its parent's, up to rank 0, and hands the result back down.
+    pub(crate) fn all_reduce<T: Pod>(
+        &self,
+        call: Call,
+        mut values: Vec<T>,
+        merge: impl Fn(&mut Vec<T>, Vec<T>),
+    ) -> Result<Vec<T>> {
+        let (parent, children) = relatives(self.rank, self.size);
+        for child in children.clone() {
+            merge(&mut values, self.receive(call, child)?);
+        }
+        if let Some(parent) = parent {
+            self.send(call, parent, &values)?;
+            values = self.receive(call, parent)?;
+        }
+        children.into_iter().try_for_each(|child| self.send(call, child, &values))?;
+        Ok(values)
+    }
+}
+
+/// A rank's parent and children in the tree.
+pub(super) fn relatives(rank: usize, size: usize) -> (Option<usize>, std::ops::Range<usize>) {
+    let first_child = rank * BRANCHES + 1;
+    (
+        rank.checked_sub(1).map(|below| below / BRANCHES),
+        first_child..size.min(first_child + BRANCHES),
+    )
+}
+
+fn is_nan<S: Scalar>(value: S) -> bool {
+    value.partial_cmp(&value).is_none()
+}

@@ -1,0 +1,83 @@
+//! What ranks say to each other.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+/// Declares the collective operations, with the names that errors give them.
+macro_rules! operations {
+    ($($variant:ident $name:literal)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Operation { $($variant),* }
+
+        const NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+operations! {
+    Barrier "barrier"
+    Sum "sum"
+    Min "min"
+    Max "max"
+    Broadcast "broadcast"
+    Gather "gather"
+    Build "build"
+    Configure "a change of settings"
+    AddField "add_field"
+    NeedsRebuild "needs_rebuild"
+    Rebuild "rebuild"
+    Forward "forward"
+    Reverse "reverse_sum"
+    Relay "the transfer of a split exchange"
+    GiveBack "the return of a loan"
+}
+
+/// One collective call, which is the same on every rank unless the program is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Call {
+    /// Counts calls from 1. Messages are matched by this and their sender.
+    pub number: u64,
+    operation: u64,
+    /// A hash of the arguments that must agree.
+    digest: u64,
+}
+
+impl Call {
+    pub(super) fn new(number: u64, operation: Operation, digest: u64) -> Self {
+        Self { number, operation: operation as u64, digest }
+    }
+
+    /// The loan that a message outside every collective call gives back.
+    pub(super) fn loan(&self) -> Option<u64> {
+        (self.operation == Operation::GiveBack as u64).then_some(self.digest)
+    }
+
+    pub fn name(&self) -> &'static str {
+        NAMES.get(self.operation as usize).unwrap_or(&"an unknown operation")
+    }
+}
+
+pub(crate) enum Payload {
+    Bytes(Vec<u8>),
+    /// Only between ranks of one process.
+    Object(Arc<dyn Any + Send + Sync>),
+}
+
+pub(super) struct Message {
+    pub from: usize,
+    pub call: Call,
+    pub payload: Payload,
+}
+
+/// How a rank stopped taking part.
+#[derive(Clone, Debug)]
+pub(super) enum Ending {
+    Finished,
+    /// `rank` is where the failure began, which may be another.
+    Failed {
+        rank: usize,
+        cause: String,
+    },
+}

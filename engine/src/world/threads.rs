@@ -1,0 +1,243 @@
+//! Threads as ranks.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::message::{Call, Ending, Message, Payload};
+use super::wire::{Direction, Parcel, Site, Wire};
+use super::{QUEUE_ROOM, World, mismatch};
+use crate::error::{panic_message, with_sources};
+use crate::{Error, Result};
+
+/// What a rank's function returns. `?` converts any error into it.
+pub type RankResult<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Runs `program` on `ranks` threads, and returns what each returned, in the order of their ranks.
+///
+/// If a rank fails or panics, those that wait for it get an error. This then returns the failure
+/// that came first.
+///
+/// ```
+/// let sums = halocline::threads(3, |world| Ok(world.sum(world.rank() as u64)?))?;
+/// assert_eq!(sums, [3, 3, 3]);
+/// # Ok::<(), halocline::Error>(())
+/// ```
+pub fn threads<T: Send>(
+    ranks: usize,
+    program: impl Fn(World) -> RankResult<T> + Sync,
+) -> Result<Vec<T>> {
+    const MAX_THREADS: usize = 4096;
+    if !(1..=MAX_THREADS).contains(&ranks) {
+        return Err(Error::invalid("the number of ranks", ranks, format!("1 to {MAX_THREADS}")));
+    }
+    let team = Arc::new(Team::new(ranks));
+    let mut results: Vec<Result<T>> = thread::scope(|scope| {
+        let spawn = |rank| {
+            let (team, program) = (&team, &program);
+            let builder = thread::Builder::new().name(format!("rank {rank}"));
+            builder.spawn_scoped(scope, move || run_rank(team, rank, program)).map_err(|source| {
+                team.end(rank, Ending::Failed { rank, cause: source.to_string() });
+                Error::Spawn { rank, source }
+            })
+        };
+        let handles: Vec<_> = (0..ranks).map(spawn).collect();
+        handles.into_iter().map(|handle| handle?.join().expect("panics are caught")).collect()
+    });
+    if let Some(&first) = team.first_failure.get().filter(|&&rank| results[rank].is_err()) {
+        results.swap(0, first);
+    }
+    results.into_iter().collect()
+}
+
+fn run_rank<T>(
+    team: &Arc<Team>,
+    rank: usize,
+    program: &impl Fn(World) -> RankResult<T>,
+) -> Result<T> {
+    team.members[rank].thread.get_or_init(thread::current);
+    let wire = ThreadWire {
+        team: team.clone(),
+        rank,
+        receives: Vec::with_capacity(QUEUE_ROOM),
+        unclaimed: VecDeque::with_capacity(QUEUE_ROOM),
+    };
+    let site =
+        Site { node: 0, rank_in_node: rank, is_one_process: true, takes_device_memory: false };
+    let world = World::new(rank, team.members.len(), site, Box::new(wire));
+    let result = match catch_unwind(AssertUnwindSafe(|| program(world))) {
+        Ok(result) => result.map_err(|error| match error.downcast::<Error>() {
+            Ok(error) => *error,
+            Err(source) => Error::Program { rank, source },
+        }),
+        Err(panic) => Err(Error::RankPanicked { rank, message: panic_message(&*panic) }),
+    };
+    let cause = result.as_ref().err().map(|error| match error {
+        Error::Program { source, .. } => with_sources(&**source),
+        Error::RankPanicked { message, .. } => format!("it panicked: {message}"),
+        other => with_sources(other),
+    });
+    team.end(rank, cause.map_or(Ending::Finished, |cause| Ending::Failed { rank, cause }));
+    result
+}
+
+struct Team {
+    members: Vec<Member>,
+    first_failure: OnceLock<usize>,
+    /// Whether there are more ranks than cores, so that spinning only keeps a peer from running.
+    crowded: bool,
+}
+
+/// Aligned so that no two ranks poll the same cache line.
+#[repr(align(128))]
+struct Member {
+    has_mail: AtomicBool,
+    mail: Mutex<VecDeque<Mail>>,
+    thread: OnceLock<Thread>,
+    ending: OnceLock<Ending>,
+}
+
+enum Mail {
+    Message(Message),
+    /// As its sender posted it, but with that rank as the peer.
+    Parcel(Parcel),
+}
+
+impl Team {
+    fn new(ranks: usize) -> Self {
+        let member = |_| Member {
+            has_mail: AtomicBool::new(false),
+            mail: Mutex::new(VecDeque::with_capacity(QUEUE_ROOM)),
+            thread: OnceLock::new(),
+            ending: OnceLock::new(),
+        };
+        let crowded = thread::available_parallelism().map_or(true, |cores| ranks > cores.get());
+        Self { members: (0..ranks).map(member).collect(), first_failure: OnceLock::new(), crowded }
+    }
+
+    fn end(&self, rank: usize, ending: Ending) {
+        if matches!(ending, Ending::Failed { .. }) {
+            self.first_failure.get_or_init(|| rank);
+        }
+        self.members[rank].ending.get_or_init(|| ending);
+        self.members.iter().for_each(Member::wake);
+    }
+}
+
+impl Member {
+    fn mail(&self) -> MutexGuard<'_, VecDeque<Mail>> {
+        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn deliver(&self, mail: Mail) {
+        self.mail().push_back(mail);
+        self.has_mail.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    fn wake(&self) {
+        self.thread.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+struct ThreadWire {
+    team: Arc<Team>,
+    rank: usize,
+    receives: Vec<Parcel>,
+    /// Parcels that have arrived, and wait for their receive.
+    unclaimed: VecDeque<Parcel>,
+}
+
+impl Wire for ThreadWire {
+    fn send(&mut self, to: usize, call: Call, payload: Payload) -> Result<()> {
+        self.team.members[to].deliver(Mail::Message(Message { from: self.rank, call, payload }));
+        Ok(())
+    }
+
+    fn poll(&mut self, arrived: &mut VecDeque<Message>) -> Result<()> {
+        let member = &self.team.members[self.rank];
+        if member.has_mail.load(Ordering::SeqCst) && member.has_mail.swap(false, Ordering::SeqCst) {
+            for mail in member.mail().drain(..) {
+                match mail {
+                    Mail::Message(message) => arrived.push_back(message),
+                    Mail::Parcel(parcel) => self.unclaimed.push_back(parcel),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn start(&mut self, parcel: Parcel) -> Result<()> {
+        match parcel.direction {
+            Direction::Receive => self.receives.push(parcel),
+            // The receiver copies it, so that each byte is copied once.
+            Direction::Send => {
+                self.team.members[parcel.peer]
+                    .deliver(Mail::Parcel(Parcel { peer: self.rank, ..parcel }));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let matched = |sent: &Parcel, receives: &[Parcel]| {
+            receives
+                .iter()
+                .position(|to| to.peer == sent.peer && to.call.number == sent.call.number)
+        };
+        // One at a time, so that a chunk's upload can start while the next is copied.
+        let mut pairs = self.unclaimed.iter().enumerate();
+        let Some((sent, to)) =
+            pairs.find_map(|(index, sent)| Some((index, matched(sent, &self.receives)?)))
+        else {
+            return Ok(());
+        };
+        let (sent, to) =
+            (self.unclaimed.remove(sent).expect("it was found"), self.receives.remove(to));
+        if sent.call != to.call || sent.range.len() != to.range.len() {
+            return Err(mismatch(to.call, sent.peer, sent.call));
+        }
+        let (from, bytes) = (sent.memory.address_of(sent.range), to.range.len());
+        // SAFETY: both are host memory, which those who posted them leave alone until now.
+        unsafe { to.memory.address_of(to.range).copy_from_nonoverlapping(from, bytes) };
+        // More may be waiting, and no new mail would wake this thread for them.
+        self.team.members[self.rank].wake();
+        Ok(())
+    }
+
+    fn is_moving(&self, test: &dyn Fn(&Parcel) -> bool) -> bool {
+        self.receives.iter().any(test)
+    }
+
+    fn ending(&self, rank: usize) -> Option<Ending> {
+        let ending = self.team.members[rank].ending.get()?;
+        let is_awaited =
+            |sent: &Parcel| self.is_moving(&|to| to.peer == rank && to.call == sent.call);
+        let has_more = self.team.members[self.rank].has_mail.load(Ordering::SeqCst)
+            || self.unclaimed.iter().any(|sent| sent.peer == rank && is_awaited(sent));
+        (!has_more).then(|| ending.clone())
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.team.end(self.rank, ending);
+    }
+
+    fn rest(&mut self, waited: Duration, busy: bool) {
+        // Waking a parked thread takes longer than most waits last.
+        let (spin, stay) = if self.team.crowded { (0, 50) } else { (200, 2000) };
+        if waited < Duration::from_micros(spin) {
+            std::hint::spin_loop();
+        } else if waited < Duration::from_micros(stay) {
+            thread::yield_now();
+        } else {
+            thread::park_timeout(if busy {
+                Duration::from_micros(20)
+            } else {
+                Duration::from_millis(50)
+            });
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a way of running ranks has to provide. Only `rest` and `close` block.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::message::{Call, Ending, Message, Payload};
+use crate::Result;
+use crate::device::Memory;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// Part of a mailbox on its way to or from a peer. Those of one call and peer match in order.
+#[derive(Clone)]
+pub(crate) struct Parcel {
+    pub call: Call,
+    pub peer: usize,
+    pub direction: Direction,
+    pub memory: Arc<Memory>,
+    pub range: Range<usize>,
+}
+
+/// What a rank knows of where it runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    /// Equal for the ranks of one node.
+    pub node: usize,
+    pub rank_in_node: usize,
+    /// Whether all ranks are threads of one process.
+    pub is_one_process: bool,
+    /// Whether parcels may lie in GPU memory.
+    pub takes_device_memory: bool,
+}
+
+pub(super) trait Wire {
+    /// Messages from one rank to another arrive in order.
+    fn send(&mut self, to: usize, call: Call, payload: Payload) -> Result<()>;
+
+    /// Adds the messages that have arrived.
+    fn poll(&mut self, arrived: &mut VecDeque<Message>) -> Result<()>;
+
+    /// # Safety
+    /// See [`World::post`](super::World::post).
+    unsafe fn start(&mut self, parcel: Parcel) -> Result<()>;
+
+    /// Moves started parcels along, and forgets those that are complete.
+    fn advance(&mut self) -> Result<()>;
+
+    /// Whether any parcel that is started but not complete passes a test.
+    fn is_moving(&self, test: &dyn Fn(&Parcel) -> bool) -> bool;
+
+    /// How a rank has ended, once it has and nothing more that it sent can arrive.
+    fn ending(&self, rank: usize) -> Option<Ending>;
+
+    /// Tells the ranks that wait for this one, now or later, that nothing more will come.
+    fn end(&mut self, ending: Ending);
+
+    /// Ends the world, adding the last messages. It may wait for the other ranks to do the same.
+    fn close(&mut self, _arrived: &mut VecDeque<Message>, _deadline: Duration) {}
+
+    /// Lets other threads run, after `waited` with no luck. With `busy`, it must return soon.
+    fn rest(&mut self, waited: Duration, busy: bool);
+}

@@ -1,0 +1,12 @@
+//! The engine's own kernels. They are public only so that the `halocline` crate can launch them,
+//! and may change in any release.
+#![allow(missing_docs)]
+
+pub mod exchange;
+pub mod ghosts;
+pub mod ownership;
+pub mod rows;
+pub mod scan;
+pub mod skin;
+pub mod sort;
+pub mod sum;

@@ -1,0 +1,198 @@
+//! One pass of a stable radix sort on a GPU, and a search of its result.
+//!
+//! Each block takes a run of the keys, and each warp a part of that run, so the output's order is
+//! fixed. The cost does not depend on how many keys are equal, and no block waits for another.
+
+use super::scan::{self, WARPS, block_scan};
+use crate::thread::{self, Shared, WARP_SIZE};
+use crate::{AtomicView, Item, Kernel, View, ViewMut, argument, kernel};
+
+/// One thread for each value of a digit.
+pub const BLOCK_SIZE: u32 = scan::BLOCK_SIZE;
+pub const DIGIT_BITS: u32 = BLOCK_SIZE.ilog2();
+
+/// Keys that a thread loads before it uses the first, to hide the latency.
+const IN_FLIGHT: usize = 4;
+
+argument! {
+    #[derive(Clone, Copy)]
+    pub struct Digits<'a> {
+        pub keys: View<'a, u32>,
+        /// Larger keys count as this one.
+        pub max_key: u32,
+        pub lowest_bit: u32,
+        pub keys_per_warp: u32,
+    }
+}
+
+impl Digits<'_> {
+    #[inline(always)]
+    fn of(&self, key: u32) -> u32 {
+        (key >> self.lowest_bit) % BLOCK_SIZE
+    }
+
+    /// Visits the warp's keys in order, one for each lane, with all lanes in step. A lane past the
+    /// end gets `None`. `load` fetches whatever else is needed from the same index.
+    #[inline(always)]
+    fn visit<T: Copy>(
+        &self,
+        item: Item,
+        load: impl Fn(usize) -> T,
+        mut visit: impl FnMut(Option<(u32, T)>),
+    ) {
+        let lanes = WARP_SIZE as usize;
+        let mut start = item.index() / lanes * self.keys_per_warp as usize;
+        let end = self.keys.len().min(start + self.keys_per_warp as usize);
+        while start < end {
+            let loaded: [_; IN_FLIGHT] = core::array::from_fn(|round| {
+                let at = start + round * lanes + item.index() % lanes;
+                (at < end).then(|| (self.keys.get(at).min(self.max_key), load(at)))
+            });
+            let [first, second, third, fourth] = loaded;
+            visit(first);
+            visit(second);
+            visit(third);
+            visit(fourth);
+            start += IN_FLIGHT * lanes;
+        }
+    }
+
+    /// Counts the digits of the warp's keys into `counts[offset..]`.
+    #[inline(always)]
+    fn count<const WORDS: u32>(&self, item: Item, counts: Shared<WORDS>, offset: u32) {
+        self.visit(
+            item,
+            |_| (),
+            |loaded| {
+                if let Some((key, ())) = loaded {
+                    counts.increment(offset + self.of(key));
+                }
+            },
+        );
+    }
+}
+
+kernel! {
+    /// Gives each block a row of digit counts.
+    pub struct CountDigits<'a> in "order" {
+        pub digits: Digits<'a>,
+        pub counts: ViewMut<'a, u32>,
+    }
+}
+
+impl Kernel for CountDigits<'_> {
+    const BLOCK_SIZE: u32 = BLOCK_SIZE;
+
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        let counts = Shared::<BLOCK_SIZE>::reserve();
+        let digit = thread::thread_idx_x();
+        counts.set(digit, 0);
+        thread::sync_threads();
+        self.digits.count(item, counts, 0);
+        thread::sync_threads();
+        self.counts.set(item, counts.get(digit));
+    }
+}
+
+kernel! {
+    pub struct ScatterDigits<'a> in "order" {
+        pub digits: Digits<'a>,
+        pub counts: View<'a, u32>,
+        /// Where each key was before the first pass. In that pass it is empty.
+        pub order: View<'a, u32>,
+        pub sorted_keys: AtomicView<'a, u32>,
+        pub sorted_order: AtomicView<'a, u32>,
+    }
+}
+
+impl ScatterDigits<'_> {
+    /// How often the thread's digit occurs in earlier blocks, and in all.
+    #[inline(always)]
+    fn occurrences(&self) -> (u32, u32) {
+        const ROWS_IN_FLIGHT: usize = 16;
+        let (digit, width) = (thread::thread_idx_x() as usize, BLOCK_SIZE as usize);
+        let blocks = self.counts.len() / width;
+        let (mut before, mut total) = (0, 0);
+        for first in (0..blocks).step_by(ROWS_IN_FLIGHT) {
+            let counts: [u32; ROWS_IN_FLIGHT] = core::array::from_fn(|k| {
+                let at = (first + k) * width + digit;
+                if at < self.counts.len() { self.counts.get(at) } else { 0 }
+            });
+            for (k, count) in counts.into_iter().enumerate() {
+                before += if first + k < thread::block_idx_x() as usize { count } else { 0 };
+                total += count;
+            }
+        }
+        (before, total)
+    }
+}
+
+impl Kernel for ScatterDigits<'_> {
+    const BLOCK_SIZE: u32 = BLOCK_SIZE;
+
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        // For each warp and digit: first a count, then the next place in the output.
+        let places = Shared::<{ WARPS * BLOCK_SIZE }>::reserve();
+        let digit = thread::thread_idx_x();
+        let own_places = digit / WARP_SIZE * BLOCK_SIZE;
+        for warp in 0..WARPS {
+            places.set(warp * BLOCK_SIZE + digit, 0);
+        }
+        let (before, total) = self.occurrences();
+        let mut place = block_scan(total, Shared::reserve()).0 + before;
+        self.digits.count(item, places, own_places);
+        thread::sync_threads();
+        for warp in 0..WARPS {
+            let count = places.get(warp * BLOCK_SIZE + digit);
+            places.set(warp * BLOCK_SIZE + digit, place);
+            place += count;
+        }
+        thread::sync_threads();
+
+        let lower_lanes = (1u32 << (digit % WARP_SIZE)) - 1;
+        let origin = |at| if self.order.is_empty() { at as u32 } else { self.order.get(at) };
+        self.digits.visit(item, origin, |loaded| {
+            let digit = loaded.map_or(BLOCK_SIZE, |(key, _)| self.digits.of(key));
+            let alike = thread::warp_match_any(digit);
+            let first = places.get(own_places + digit % BLOCK_SIZE);
+            thread::sync_warp();
+            if let Some((key, origin)) = loaded {
+                let rank = (alike & lower_lanes).count_ones();
+                if rank == 0 {
+                    places.set(own_places + digit, first + alike.count_ones());
+                }
+                self.sorted_keys.store((first + rank) as usize, key);
+                self.sorted_order.store((first + rank) as usize, origin);
+            }
+            thread::sync_warp();
+        });
+    }
+}
+
+kernel! {
+    /// Item `k` counts the sorted keys that are below `k * step`.
+    pub struct FindStarts<'a> in "order" {
+        pub sorted_keys: View<'a, u32>,
+        pub step: u32,
+        pub starts: ViewMut<'a, u32>,
+    }
+}
+
+impl Kernel for FindStarts<'_> {
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        let wanted = item.index() * self.step as usize;
+        let (mut low, mut high) = (0, self.sorted_keys.len());
+        while low < high {
+            let middle = (low + high) / 2;
+            if (self.sorted_keys.get(middle) as usize) < wanted {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        self.starts.set(item, low as u32);
+    }
+}

@@ -1,0 +1,58 @@
+//! The cell as kernels use it.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Real;
+
+/// Converts between Cartesian and fractional coordinates, always in `f64`.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Frame {
+    /// The corner at fractional coordinates (0, 0, 0).
+    pub origin: [f64; 3],
+    /// The cell vectors a, b and c.
+    pub vectors: [[f64; 3]; 3],
+    /// For each axis, a vector of any length at right angles to the two other cell vectors.
+    pub normals: [[f64; 3]; 3],
+    /// Each cell vector's product with its normal.
+    pub extents: [f64; 3],
+}
+
+#[inline(always)]
+pub(crate) fn dot(a: [f64; 3], b: [f64; 3]) -> f64 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
+
+/// One component of `counts[0] a + counts[1] b + counts[2] c`.
+#[inline(always)]
+pub(crate) fn combine(vectors: &[[f64; 3]; 3], counts: [f64; 3], component: usize) -> f64 {
+    dot(counts, [vectors[0][component], vectors[1][component], vectors[2][component]])
+}
+
+/// `x + offset`, rounded once. A zero offset keeps every bit, also those of -0.0.
+#[inline(always)]
+pub(crate) fn translate<R: Real>(x: R, offset: f64) -> R {
+    R::from_f64(x.to_f64() - (0.0 - offset))
+}
+
+impl Frame {
+    /// The `s` for which `x = origin + s[0] a + s[1] b + s[2] c`.
+    #[inline(always)]
+    pub fn fractional<R: Real>(&self, x: [R; 3]) -> [f64; 3] {
+        let relative = [0, 1, 2].map(|d| x[d].to_f64() - self.origin[d]);
+        // Dividing, rather than multiplying by an inverse, keeps a point on a cut exactly on it.
+        [0, 1, 2].map(|d| dot(relative, self.normals[d]) / self.extents[d])
+    }
+
+    /// The position with fractional coordinates `s`.
+    #[inline(always)]
+    pub fn cartesian(&self, s: [f64; 3]) -> [f64; 3] {
+        [0, 1, 2].map(|d| self.origin[d] + combine(&self.vectors, s, d))
+    }
+
+    /// `x` moved by whole cell vectors. With a particle's image counts, that is its unwrapped position.
+    #[inline(always)]
+    pub fn shifted<R: Real>(&self, x: [R; 3], counts: [i32; 3]) -> [R; 3] {
+        [0, 1, 2].map(|d| translate(x[d], combine(&self.vectors, counts.map(f64::from), d)))
+    }
+}

@@ -1,0 +1,231 @@
+//! What a kernel is, and the macros that declare one.
+
+use core::marker::PhantomData;
+use core::ops::Range;
+
+use bytemuck::Pod;
+
+/// Work that is done for each of a launch's items, in any order or all at once.
+///
+/// Declare the struct with [`kernel!`](crate::kernel!).
+pub trait Kernel: Launchable {
+    /// The threads in a GPU block.
+    const BLOCK_SIZE: u32 = 256;
+
+    /// Does one item's work.
+    fn run(&self, item: Item<'_>);
+
+    /// Does all the work on a CPU. Override it only to get the same result in a faster order.
+    #[inline]
+    fn run_all(&self, items: Items<'_>) {
+        items.for_each(|item| self.run(item));
+    }
+}
+
+/// A struct that [`kernel!`](crate::kernel!) has given GPU entries.
+pub trait Launchable: Argument + Sized {
+    /// The entry that takes this struct.
+    const ENTRY: Entry<Self>;
+}
+
+/// What a kernel may hold: plain data, views, and structs of them declared with
+/// [`argument!`](crate::argument!).
+pub trait Argument {
+    /// Whether all the memory that it refers to belongs to `device`.
+    fn is_on(&self, device: DeviceId) -> bool;
+}
+
+impl<T: Pod> Argument for T {
+    #[inline(always)]
+    fn is_on(&self, _: DeviceId) -> bool {
+        true
+    }
+}
+
+/// Tells which device a view's memory belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct DeviceId(pub u32);
+
+impl DeviceId {
+    /// Every CPU device: they all run a kernel at once, on the calling thread.
+    pub const HOST: Self = Self(0);
+}
+
+/// One item of a launch, and the right to write the row with its index.
+#[derive(Clone, Copy, Debug)]
+pub struct Item<'a> {
+    pub(crate) index: usize,
+    pub(crate) launch: PhantomData<&'a *const ()>,
+}
+
+impl Item<'_> {
+    /// The item's number, from 0.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.index
+    }
+}
+
+/// All the items of a launch on a CPU.
+#[derive(Debug)]
+pub struct Items<'a>(Range<usize>, PhantomData<Item<'a>>);
+
+impl Items<'_> {
+    /// The items in a range. Anyone may make them on a CPU, where views cannot leave their thread.
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub fn new(range: Range<usize>) -> Self {
+        Self(range, PhantomData)
+    }
+}
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Item<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Item<'a>> {
+        self.0.next().map(|index| Item { index, launch: PhantomData })
+    }
+}
+
+/// The name of the GPU entry that takes a `K`.
+pub struct Entry<K> {
+    pub(crate) module_path: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) kernel: PhantomData<fn(K) -> K>,
+}
+
+impl<K> Entry<K> {
+    /// The Rust module that declares the kernel, starting with its crate.
+    pub const fn module_path(&self) -> &'static str {
+        self.module_path
+    }
+
+    /// The entry's name in the PTX.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+/// Kernels of one crate, compiled for the GPU. See [`raw::ptx`](crate::raw::ptx).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ptx {
+    pub(crate) crate_name: &'static str,
+    pub(crate) text: &'static str,
+}
+
+impl Ptx {
+    /// The crate whose kernels these are.
+    pub const fn crate_name(&self) -> &'static str {
+        self.crate_name
+    }
+
+    /// The PTX itself.
+    pub const fn text(&self) -> &'static str {
+        self.text
+    }
+}
+
+/// Declares a struct of views and plain data that several kernels can hold.
+///
+/// It has one lifetime and, optionally, one type parameter, which is bound to [`Real`](crate::Real).
+#[macro_export]
+macro_rules! argument {
+    (
+        $(#[$attribute:meta])*
+        $vis:vis struct $name:ident<$lifetime:lifetime $(, $real:ident)?> {
+            $($(#[$field_attribute:meta])* $field_vis:vis $field:ident: $type:ty),* $(,)?
+        }
+    ) => {
+        $(#[$attribute])*
+        #[repr(C)]
+        $vis struct $name<$lifetime $(, $real: $crate::Real)?> {
+            $($(#[$field_attribute])* $field_vis $field: $type),*
+        }
+
+        impl<$lifetime $(, $real: $crate::Real)?> $crate::Argument for $name<$lifetime $(, $real)?> {
+            #[inline]
+            fn is_on(&self, device: $crate::DeviceId) -> bool {
+                true $(&& $crate::Argument::is_on(&self.$field, device))*
+            }
+        }
+    };
+}
+
+/// Declares a kernel's arguments, as [`argument!`] does, and emits its GPU entries.
+///
+/// ```
+/// use halocline_kernels::{Item, Kernel, Real, View, ViewMut, kernel};
+///
+/// kernel! {
+///     /// Moves each particle along its velocity.
+///     pub struct Drift<'a, R> {
+///         pub x: ViewMut<'a, [R; 3]>,
+///         pub v: View<'a, [R; 3]>,
+///         pub dt: R,
+///     }
+/// }
+///
+/// impl<R: Real> Kernel for Drift<'_, R> {
+///     fn run(&self, item: Item) {
+///         let (x, v) = (self.x.get(item), self.v.get(item.index()));
+///         self.x.set(item, [0, 1, 2].map(|d| x[d] + self.dt * v[d]));
+///     }
+/// }
+/// ```
+///
+/// That gives the entries `Drift_f32` and `Drift_f64`, or just `Drift` with no type parameter. Each
+/// takes its range of items and the struct. To split a crate's PTX into modules that load on demand,
+/// write `struct Drift<'a, R> in "integrate" { .. }`.
+#[macro_export]
+macro_rules! kernel {
+    (
+        $(#[$attribute:meta])*
+        $vis:vis struct $name:ident<$lifetime:lifetime $(, $real:ident)?> $(in $module:literal)? {
+            $($fields:tt)*
+        }
+    ) => {
+        $crate::argument! {
+            $(#[$attribute])*
+            $vis struct $name<$lifetime $(, $real)?> { $($fields)* }
+        }
+
+        impl<$lifetime $(, $real: $crate::Real)?> $crate::Launchable for $name<$lifetime $(, $real)?> {
+            const ENTRY: $crate::Entry<Self> = {
+                let name = $crate::kernel!(@name $name $($real)?);
+                // SAFETY: the entries below have these names, and take this struct.
+                unsafe { $crate::raw::entry(module_path!(), name) }
+            };
+        }
+
+        // The PTX script sets `halocline_ptx` for one crate only, so no other's entries are emitted.
+        #[cfg(target_arch = "nvptx64")]
+        #[allow(unexpected_cfgs)]
+        const _: () = {
+            #[cfg(halocline_ptx $(= $module)?)]
+            $crate::kernel!(@entries $name $($real)?);
+        };
+    };
+    (@name $name:ident) => { stringify!($name) };
+    (@name $name:ident $real:ident) => {
+        match <$real as $crate::Scalar>::KIND {
+            $crate::ScalarKind::F32 => concat!(stringify!($name), "_f32"),
+            _ => concat!(stringify!($name), "_f64"),
+        }
+    };
+    (@entries $name:ident) => { $crate::kernel!(@entry $name<'_>, stringify!($name)); };
+    (@entries $name:ident $real:ident) => {
+        $crate::kernel!(@entry $name<'_, f32>, concat!(stringify!($name), "_f32"));
+        $crate::kernel!(@entry $name<'_, f64>, concat!(stringify!($name), "_f64"));
+    };
+    (@entry $type:ty, $symbol:expr) => {
+        const _: () = {
+            #[unsafe(export_name = $symbol)]
+            #[allow(improper_gpu_kernel_arg, improper_ctypes_definitions, unknown_lints)]
+            extern "ptx-kernel" fn entry(first: usize, end: usize, kernel: $type) {
+                // SAFETY: this is the whole entry.
+                unsafe { $crate::raw::run_thread(first..end, &kernel) }
+            }
+        };
+    };
+}

@@ -1,0 +1,34 @@
+//! Kernels for [Halocline](https://docs.rs/halocline): written once, called natively by the CPU
+//! device and compiled to PTX for the CUDA device.
+//!
+//! | concept | what it is |
+//! |---|---|
+//! | [`kernel!`] | declares a kernel's arguments, and emits its GPU entries |
+//! | [`Kernel`] | what the kernel does for one [`Item`] |
+//! | [`View`] | rows that any item may read |
+//! | [`ViewMut`] | rows that only their own item may read and write |
+//! | [`AtomicView`] | integers that any item may update |
+//! | [`Real`] | `f32` or `f64` |
+//! | [`Frame`] | the cell, as kernels use it |
+//! | [`Ptx`] | a crate's compiled kernels, made with [`raw::ptx`] |
+//!
+//! Every access is checked against its bounds, and no safe access can race with another.
+#![no_std]
+#![cfg_attr(target_arch = "nvptx64", feature(stdarch_nvptx, asm_experimental_arch))]
+
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate std;
+
+#[doc(hidden)]
+pub mod engine;
+mod frame;
+mod kernel;
+mod number;
+pub mod raw;
+mod thread;
+mod view;
+
+pub use frame::Frame;
+pub use kernel::{Argument, DeviceId, Entry, Item, Items, Kernel, Launchable, Ptx};
+pub use number::{Integer, Numeric, Real, Scalar, ScalarKind};
+pub use view::{AtomicView, View, ViewMut};

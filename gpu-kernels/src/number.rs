@@ -1,0 +1,179 @@
+//! The number types that kernels compute with.
+
+use core::fmt::{Debug, Display};
+use core::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
+use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
+
+use bytemuck::Pod;
+
+use crate::thread;
+
+mod sealed {
+    pub trait Sealed {}
+
+    /// Indivisible updates. All but a store return the earlier value.
+    pub trait Atomic: Sized {
+        /// # Safety
+        /// `at` is valid and aligned, and all concurrent accesses to it are atomic.
+        unsafe fn update(at: *mut Self, update: Update, value: Self) -> Self;
+    }
+
+    #[derive(Clone, Copy)]
+    pub enum Update {
+        Add,
+        Min,
+        Max,
+        Store,
+    }
+}
+pub(crate) use sealed::Update;
+
+/// Tells the [`Scalar`] types apart at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[allow(missing_docs)]
+pub enum ScalarKind {
+    F32,
+    F64,
+    I32,
+    I64,
+    U32,
+    U64,
+}
+
+/// A number that can be summed: `f32`, `f64`, `i32`, `i64`, `u32` or `u64`.
+pub trait Scalar: Numeric<Scalar = Self> + PartialOrd + Debug + Display + sealed::Sealed {
+    /// Which type this is.
+    const KIND: ScalarKind;
+
+    /// The sum. Integers wrap, so that a fixed-point total is right if it fits in the end.
+    fn plus(self, other: Self) -> Self;
+}
+
+/// Plain data made of one kind of [`Scalar`], such as `f64` or `[i64; 3]`.
+pub trait Numeric: Pod + Send + Sync {
+    /// The type of each component.
+    type Scalar: Scalar;
+}
+
+impl<T: Numeric, const N: usize> Numeric for [T; N] {
+    type Scalar = T::Scalar;
+}
+
+/// A [`Scalar`] whose sums do not depend on their order, and which may thus be updated atomically.
+pub trait Integer: Scalar + sealed::Atomic {}
+
+/// The precision of a simulation: `f32` or `f64`.
+pub trait Real:
+    Scalar
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + AddAssign
+    + SubAssign
+    + MulAssign
+{
+    /// Zero.
+    const ZERO: Self;
+    /// One.
+    const ONE: Self;
+
+    /// The nearest value of this type.
+    fn from_f64(value: f64) -> Self;
+    /// The same value, widened.
+    fn to_f64(self) -> f64;
+    /// The square root, correctly rounded on both devices.
+    fn sqrt(self) -> Self;
+    /// The largest whole number that is not above this one.
+    fn floor(self) -> Self;
+}
+
+macro_rules! scalar {
+    ($type:ident, $kind:ident, $plus:expr) => {
+        impl sealed::Sealed for $type {}
+
+        impl Numeric for $type {
+            type Scalar = Self;
+        }
+
+        impl Scalar for $type {
+            const KIND: ScalarKind = ScalarKind::$kind;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+        }
+    };
+}
+
+macro_rules! real {
+    ($type:ident, $kind:ident, $sqrt:ident, $floor:ident) => {
+        scalar!($type, $kind, Add::add);
+
+        impl Real for $type {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+
+            #[inline(always)]
+            fn from_f64(value: f64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+
+            #[inline(always)]
+            fn sqrt(self) -> Self {
+                thread::$sqrt(self)
+            }
+
+            #[inline(always)]
+            fn floor(self) -> Self {
+                thread::$floor(self)
+            }
+        }
+    };
+}
+
+macro_rules! integer {
+    ($type:ident, $kind:ident, $atomic:ident) => {
+        scalar!($type, $kind, $type::wrapping_add);
+
+        impl Integer for $type {}
+
+        impl sealed::Atomic for $type {
+            #[inline(always)]
+            unsafe fn update(at: *mut Self, update: Update, value: Self) -> Self {
+                use core::sync::atomic::Ordering::Relaxed;
+                // SAFETY: the caller's promise.
+                let atomic = unsafe { $atomic::from_ptr(at) };
+                // Views cannot leave their thread, so a CPU needs no locked instruction.
+                let on_gpu = cfg!(target_arch = "nvptx64");
+                let earlier = || atomic.load(Relaxed);
+                let (earlier, later) = match update {
+                    Update::Add if on_gpu => return atomic.fetch_add(value, Relaxed),
+                    Update::Min if on_gpu => return atomic.fetch_min(value, Relaxed),
+                    Update::Max if on_gpu => return atomic.fetch_max(value, Relaxed),
+                    Update::Add => (earlier(), earlier().plus(value)),
+                    Update::Min => (earlier(), earlier().min(value)),
+                    Update::Max => (earlier(), earlier().max(value)),
+                    Update::Store => (value, value),
+                };
+                atomic.store(later, Relaxed);
+                earlier
+            }
+        }
+    };
+}
+
+real!(f32, F32, sqrt_f32, floor_f32);
+real!(f64, F64, sqrt_f64, floor_f64);
+integer!(i32, I32, AtomicI32);
+integer!(i64, I64, AtomicI64);
+integer!(u32, U32, AtomicU32);
+integer!(u64, U64, AtomicU64);

@@ -1,0 +1,68 @@
+//! The promises that the rest of this crate relies on. A program needs only [`ptx`].
+
+use core::marker::PhantomData;
+use core::ops::Range;
+
+use crate::view::Rows;
+use crate::{DeviceId, Entry, Item, Kernel, Ptx, View, ViewMut, thread};
+
+/// Vouches for a crate's compiled kernels, so that a CUDA device may load them.
+///
+/// # Safety
+/// `text` is what the PTX script made from the present source of the crate `crate_name` (as in
+/// `module_path!()`), and that crate's kernels hold nothing but plain data, views and structs
+/// declared with [`argument!`](crate::argument!).
+pub const unsafe fn ptx(crate_name: &'static str, text: &'static str) -> Ptx {
+    Ptx { crate_name, text }
+}
+
+/// Lets kernels read memory.
+///
+/// # Safety
+/// For `'a`, `rows` describes initialised memory of its device, aligned for `T`, that nothing writes
+/// except in the order of that device's stream.
+pub unsafe fn view<'a, T>(rows: RawRows) -> View<'a, T> {
+    View(Rows::new(rows))
+}
+
+/// Lets kernels write memory.
+///
+/// # Safety
+/// As for [`view`], and no other view of that memory is used during `'a`.
+pub unsafe fn view_mut<'a, T>(rows: RawRows) -> ViewMut<'a, T> {
+    ViewMut(Rows::new(rows))
+}
+
+/// The layout of every view, for kernels in other languages.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct RawRows {
+    /// The first element of the first row. Rows follow each other with no gap.
+    pub address: *mut u8,
+    /// The number of rows.
+    pub len: u32,
+    /// How many of the first rows are not ghosts.
+    pub owned: u32,
+    /// The elements in each row.
+    pub width: u32,
+    /// Whose memory it is.
+    pub device: DeviceId,
+}
+
+/// # Safety
+/// The crate at the head of `module_path` emits an entry `name` that takes a `K`.
+#[doc(hidden)]
+pub const unsafe fn entry<K>(module_path: &'static str, name: &'static str) -> Entry<K> {
+    Entry { module_path, name, kernel: PhantomData }
+}
+
+/// # Safety
+/// This is the whole body of a GPU entry.
+#[doc(hidden)]
+#[inline(always)]
+pub unsafe fn run_thread<K: Kernel>(items: Range<usize>, kernel: &K) {
+    let index = items.start + thread::index_1d();
+    if index < items.end {
+        kernel.run(Item { index, launch: PhantomData });
+    }
+}

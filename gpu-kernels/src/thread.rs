@@ -1,0 +1,145 @@
+//! Every GPU intrinsic, named as in `cuda_std`, so that another compiler changes only this file.
+
+/// Threads that run in step on an NVIDIA GPU.
+pub const WARP_SIZE: u32 = 32;
+
+/// Declares intrinsics. The CPU has no blocks or warps, so there they only have to compile.
+macro_rules! intrinsics {
+    ($($(#[$doc:meta])* $vis:vis fn $name:ident$(<const $size:ident: u32>)?($($arg:ident: $type:ty),*)
+        $(-> $result:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        #[cfg(target_arch = "nvptx64")]
+        #[inline(always)]
+        $vis fn $name$(<const $size: u32>)?($($arg: $type),*) $(-> $result)? {
+            // SAFETY: each instruction touches only its operands, or shared memory at an address
+            // that `Shared` has checked.
+            unsafe { $body }
+        }
+
+        $(#[$doc])*
+        #[cfg(not(target_arch = "nvptx64"))]
+        $vis fn $name$(<const $size: u32>)?($(_: $type),*) $(-> $result)? {
+            unreachable!(concat!(stringify!($name), " exists only on a GPU"))
+        }
+    )*};
+}
+
+/// One instruction with a result.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! value {
+    ($class:ident, $text:literal $(, $($operands:tt)*)?) => {{
+        let result;
+        core::arch::asm!($text, out($class) result $(, $($operands)*)?);
+        result
+    }};
+}
+
+intrinsics! {
+    /// The thread's index in its block.
+    pub fn thread_idx_x() -> u32 { core::arch::nvptx::_thread_idx_x() as u32 }
+
+    /// The block's index in the launch.
+    pub fn block_idx_x() -> u32 { core::arch::nvptx::_block_idx_x() as u32 }
+
+    /// The number of threads in a block.
+    pub fn block_dim_x() -> u32 { core::arch::nvptx::_block_dim_x() as u32 }
+
+    /// Waits for the whole block. Unlike `bar.sync`, this form stays right if the optimiser
+    /// copies it into both arms of a branch.
+    pub fn sync_threads() { core::arch::asm!("barrier.sync 0;") }
+
+    /// Waits for the whole warp, and orders its memory accesses.
+    pub fn sync_warp() { core::arch::asm!("bar.warp.sync -1;") }
+
+    /// The value of the lane `distance` below this one, or its own where there is none.
+    pub fn warp_shuffle_up(value: u32, distance: u32) -> u32 {
+        value!(reg32, "shfl.sync.up.b32 {}, {}, {}, 0, -1;", in(reg32) value, in(reg32) distance)
+    }
+
+    /// A mask of the lanes that hold the same value.
+    pub fn warp_match_any(value: u32) -> u32 {
+        value!(reg32, "match.any.sync.b32 {}, {}, -1;", in(reg32) value)
+    }
+
+    fn shared_reserve<const WORDS: u32>() -> u32 {
+        value!(reg32, "{{ .shared .align 4 .b32 words[{1}]; mov.u32 {0}, words; }}", const WORDS)
+    }
+
+    fn shared_load(address: u32) -> u32 {
+        value!(reg32, "ld.shared.u32 {}, [{}];", in(reg32) address)
+    }
+
+    fn shared_store(address: u32, value: u32) {
+        core::arch::asm!("st.shared.u32 [{}], {};", in(reg32) address, in(reg32) value)
+    }
+
+    fn shared_increment(address: u32) {
+        core::arch::asm!("red.shared.add.u32 [{}], 1;", in(reg32) address)
+    }
+}
+
+/// The thread's index in the launch.
+#[inline(always)]
+pub fn index_1d() -> usize {
+    block_idx_x() as usize * block_dim_x() as usize + thread_idx_x() as usize
+}
+
+/// Words that a block's threads share. Make each once, at the top of the kernel.
+#[derive(Clone, Copy)]
+pub struct Shared<const WORDS: u32>(u32);
+
+impl<const WORDS: u32> Shared<WORDS> {
+    #[inline(always)]
+    pub fn reserve() -> Self {
+        Self(shared_reserve::<WORDS>())
+    }
+
+    #[inline(always)]
+    fn address(self, index: u32) -> u32 {
+        assert!(index < WORDS);
+        self.0 + 4 * index
+    }
+
+    #[inline(always)]
+    pub fn get(self, index: u32) -> u32 {
+        shared_load(self.address(index))
+    }
+
+    #[inline(always)]
+    pub fn set(self, index: u32, value: u32) {
+        shared_store(self.address(index), value);
+    }
+
+    #[inline(always)]
+    pub fn increment(self, index: u32) {
+        shared_increment(self.address(index));
+    }
+}
+
+/// Float functions that `core` lacks. Both sides round correctly, so their bits agree.
+macro_rules! float_functions {
+    ($($name:ident($type:ident in $class:ident) = $method:ident or $text:literal;)*) => {$(
+        #[inline(always)]
+        pub fn $name(x: $type) -> $type {
+            #[cfg(target_arch = "nvptx64")]
+            // SAFETY: the instruction touches only its operands.
+            return unsafe { value!($class, $text, in($class) x, options(pure, nomem)) };
+            #[cfg(not(target_arch = "nvptx64"))]
+            x.$method()
+        }
+    )*};
+}
+
+float_functions! {
+    sqrt_f32(f32 in reg32) = sqrt or "sqrt.rn.f32 {}, {};";
+    sqrt_f64(f64 in reg64) = sqrt or "sqrt.rn.f64 {}, {};";
+    floor_f32(f32 in reg32) = floor or "cvt.rmi.f32.f32 {}, {};";
+    floor_f64(f64 in reg64) = floor or "cvt.rmi.f64.f64 {}, {};";
+}
+
+#[cfg(target_arch = "nvptx64")]
+#[panic_handler]
+fn trap(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: a trap ends the kernel, and the host gets an error.
+    unsafe { core::arch::nvptx::trap() }
+}

@@ -1,0 +1,233 @@
+//! How kernels reach memory: rows of `width` elements, owned particles first, then ghosts.
+
+use core::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::number::Update;
+use crate::raw::RawRows;
+use crate::{Argument, DeviceId, Integer, Item, Numeric};
+
+/// What the three views share. The raw pointer keeps each on its thread.
+#[repr(transparent)]
+pub(crate) struct Rows<'a, T>(RawRows, PhantomData<&'a T>);
+
+impl<T> Clone for Rows<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Rows<'_, T> {}
+
+impl<'a, T> Rows<'a, T> {
+    pub(crate) fn new(raw: RawRows) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    /// The address of an element that the calling processor can reach.
+    #[inline(always)]
+    fn element(self, row: usize, column: usize) -> *mut T {
+        let RawRows { address, len, width, device, .. } = self.0;
+        let reachable = cfg!(target_arch = "nvptx64") || device == DeviceId::HOST;
+        if !(reachable && row < len as usize && column < width as usize) {
+            refuse(row, column, len, width, reachable);
+        }
+        // SAFETY: the element is within the rows that the view's maker vouched for.
+        unsafe { address.cast::<T>().add(row * width as usize + column) }
+    }
+
+    fn scalars(self) -> Rows<'a, T::Scalar>
+    where
+        T: Numeric,
+    {
+        let per_element = const {
+            assert!(align_of::<T>() >= align_of::<T::Scalar>());
+            (size_of::<T>() / size_of::<T::Scalar>()) as u32
+        };
+        Rows::new(RawRows { width: self.0.width * per_element, ..self.0 })
+    }
+}
+
+#[cold]
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
+fn refuse(row: usize, column: usize, len: u32, width: u32, reachable: bool) -> ! {
+    assert!(reachable, "GPU memory can be used only inside a launch on its device");
+    panic!("row {row}, element {column} is outside a view of {len} rows of width {width}")
+}
+
+/// Rows that any item may read.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct View<'a, T>(pub(crate) Rows<'a, T>);
+
+/// Rows that only the item with the same index may read and write.
+#[repr(transparent)]
+pub struct ViewMut<'a, T>(pub(crate) Rows<'a, T>);
+
+/// Integers that any item may update. Sums, minima and maxima are the same in any order.
+#[repr(transparent)]
+pub struct AtomicView<'a, T>(Rows<'a, T>);
+
+macro_rules! shape {
+    ($($view:ident),*) => {$(
+        impl<T> $view<'_, T> {
+            /// The number of rows, ghosts included.
+            #[inline(always)]
+            pub fn len(&self) -> usize {
+                self.0.0.len as usize
+            }
+
+            /// Whether there are no rows.
+            #[inline(always)]
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
+            }
+
+            /// The number of rows that are not ghosts. They come first.
+            #[inline(always)]
+            pub fn owned(&self) -> usize {
+                self.0.0.owned as usize
+            }
+
+            /// The number of elements in a row.
+            #[inline(always)]
+            pub fn width(&self) -> usize {
+                self.0.0.width as usize
+            }
+
+            /// The address and shape, for kernels in other languages.
+            pub fn raw(&self) -> RawRows {
+                self.0.0
+            }
+        }
+
+        impl<T> Argument for $view<'_, T> {
+            #[inline]
+            fn is_on(&self, device: DeviceId) -> bool {
+                self.0.0.device == device || self.is_empty()
+            }
+        }
+    )*};
+}
+shape!(View, ViewMut, AtomicView);
+
+impl<'a, T: Pod> View<'a, T> {
+    /// A view of no rows, which suits every device.
+    pub fn empty() -> Self {
+        let address = core::ptr::dangling_mut::<T>().cast();
+        Self(Rows::new(RawRows { address, len: 0, owned: 0, width: 1, device: DeviceId::HOST }))
+    }
+
+    /// The first element of a row, which is all of it unless the field is wide.
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> T {
+        self.get_at(row, 0)
+    }
+
+    /// One element of a wide row.
+    #[inline(always)]
+    pub fn get_at(&self, row: usize, column: usize) -> T {
+        // SAFETY: the element is initialised, and nothing writes it while this view lives.
+        unsafe { self.0.element(row, column).read() }
+    }
+
+    /// The same rows, with each component as an element of its own.
+    pub fn scalars(self) -> View<'a, T::Scalar>
+    where
+        T: Numeric,
+    {
+        View(self.0.scalars())
+    }
+
+    /// The same view without its ghosts.
+    pub fn owned_rows(self) -> Self {
+        Self(Rows::new(RawRows { len: self.0.0.owned, ..self.0.0 }))
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// The first element of the item's row, which is all of it unless the field is wide.
+    #[inline(always)]
+    pub fn get(&self, item: Item) -> T {
+        self.get_at(item, 0)
+    }
+
+    /// One element of the item's wide row.
+    #[inline(always)]
+    pub fn get_at(&self, item: Item, column: usize) -> T {
+        // SAFETY: the element is initialised, and only this item reaches it.
+        unsafe { self.0.element(item.index, column).read() }
+    }
+
+    /// Writes the first element of the item's row.
+    #[inline(always)]
+    pub fn set(&self, item: Item, value: T) {
+        self.set_at(item, 0, value);
+    }
+
+    /// Writes one element of the item's wide row.
+    #[inline(always)]
+    pub fn set_at(&self, item: Item, column: usize, value: T) {
+        // SAFETY: only this item reaches the element, and no reference to it exists.
+        unsafe { self.0.element(item.index, column).write(value) }
+    }
+
+    /// Lends the view to one launch, and keeps it for the next.
+    pub fn reborrow(&mut self) -> ViewMut<'_, T> {
+        ViewMut(self.0)
+    }
+
+    /// Lends the view for reading only.
+    pub fn as_view(&mut self) -> View<'_, T> {
+        View(self.0)
+    }
+
+    /// Trades writes to the item's own row for atomic updates of any row. Each component becomes an
+    /// element of its own.
+    pub fn atomic(self) -> AtomicView<'a, T::Scalar>
+    where
+        T: Numeric<Scalar: Integer>,
+    {
+        AtomicView(self.0.scalars())
+    }
+}
+
+impl<T: Integer> AtomicView<'_, T> {
+    #[inline(always)]
+    fn update(&self, row: usize, column: usize, update: Update, value: T) -> T {
+        // SAFETY: the element is valid and aligned, and this view is the only way to it.
+        unsafe { T::update(self.0.element(row, column), update, value) }
+    }
+
+    /// Adds to a row's first element, wrapping, and returns what it held. On a GPU that earlier
+    /// value differs from run to run.
+    #[inline(always)]
+    pub fn add(&self, row: usize, value: T) -> T {
+        self.add_at(row, 0, value)
+    }
+
+    /// As [`add`](Self::add), for any element of the row.
+    #[inline(always)]
+    pub fn add_at(&self, row: usize, column: usize, value: T) -> T {
+        self.update(row, column, Update::Add, value)
+    }
+
+    /// Lowers a row's first element to `value`, if it is above it.
+    #[inline(always)]
+    pub fn min(&self, row: usize, value: T) {
+        self.update(row, 0, Update::Min, value);
+    }
+
+    /// Raises a row's first element to `value`, if it is below it.
+    #[inline(always)]
+    pub fn max(&self, row: usize, value: T) {
+        self.update(row, 0, Update::Max, value);
+    }
+
+    /// Writes a row's first element. If several items do, any one of them wins.
+    #[inline(always)]
+    pub fn store(&self, row: usize, value: T) {
+        self.update(row, 0, Update::Store, value);
+    }
+}
