@@ -1,0 +1,166 @@
+//! Reads and writes starting structures: `.gro` and LAMMPS data files.
+//!
+//! Values are kept as written. Units are not converted and positions are not wrapped.
+//!
+//! ```
+//! use halocline_structure::{Format, Structure};
+//!
+//! let text = "Argon\n1 atoms\n1 atom types\n0 4 xlo xhi\n\nAtoms\n\n7 1 3.5 0 0\n";
+//! let argon = Structure::parse(text, Format::LammpsData)?;
+//! assert_eq!(argon.vectors[0], [4.0, 0.0, 0.0]);
+//! assert_eq!(argon.atoms[0].position, [3.5, 0.0, 0.0]);
+//! # Ok::<(), halocline_structure::ParseError>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod gro;
+mod lammps;
+mod text;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+pub use error::{Error, ParseError};
+
+/// A box and the atoms in it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Structure {
+    /// The first line of the file, without the spaces around it.
+    pub title: String,
+    /// The corner that the box vectors start from; zero in a `.gro` file.
+    pub origin: [f64; 3],
+    /// The edges of the box, as rows a, b, c.
+    pub vectors: [[f64; 3]; 3],
+    /// The atoms, in file order.
+    pub atoms: Vec<Atom>,
+    /// The number of atom types that the header declares; 0 for a `.gro` file.
+    pub n_types: u32,
+    /// The masses that the file gives, by type.
+    pub masses: BTreeMap<u32, f64>,
+    /// The `Pair Coeffs` section by type, if it is hinted as an `lj/cut` style, or has no hint
+    /// and two numbers for each type. Cutoffs given there are not kept.
+    pub lennard_jones: BTreeMap<u32, LennardJones>,
+    /// The number of bonds that the header declares. The bonds themselves are not read.
+    pub n_bonds: u64,
+    /// Whether the file gives velocities.
+    pub has_velocities: bool,
+}
+
+/// The 12-6 interaction between two atoms of one type.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LennardJones {
+    /// The depth of the well.
+    pub epsilon: f64,
+    /// The distance at which the energy is zero.
+    pub sigma: f64,
+}
+
+/// One atom. Whatever the file does not give is zero or empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Atom {
+    /// The unique id; in a `.gro` file, the row number from 1.
+    pub id: u64,
+    /// The type, from 1; 0 in a `.gro` file.
+    pub kind: u32,
+    /// The molecule id; in a `.gro` file, the residue number modulo 100000 (so -1 is 99999).
+    pub molecule: u64,
+    /// The charge.
+    pub charge: f64,
+    /// The position, which may lie outside the box.
+    pub position: [f64; 3],
+    /// The velocity.
+    pub velocity: [f64; 3],
+    /// How many of each box vector to add to the position to unwrap it.
+    pub image: [i32; 3],
+    /// The residue name; empty for data files.
+    pub residue_name: String,
+    /// The atom name; empty for data files.
+    pub name: String,
+}
+
+/// A file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// The fixed-width format of GROMACS. Only the first frame is read.
+    ///
+    /// Writing rounds positions to three decimals and velocities to four, and cuts names to five
+    /// characters. The format has no origin, ids, types, charges or images.
+    Gro,
+    /// A LAMMPS data file of atom style `atomic`, `charge`, `molecular`, `bond`, `angle` or `full`.
+    ///
+    /// Writing keeps every number exactly, turns type 0 into 1, and leaves out bonds and names.
+    /// LAMMPS itself wants masses and pair coefficients for all types or for none.
+    LammpsData,
+}
+
+impl Format {
+    /// `Gro` for a name that ends in `.gro`, in any case. Anything else is `LammpsData`, which has
+    /// no settled extension (`data.foo`, `foo.lmp`, ...).
+    pub fn of(path: &Path) -> Format {
+        match path.extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("gro") => Format::Gro,
+            _ => Format::LammpsData,
+        }
+    }
+}
+
+impl Structure {
+    /// Reads a file in the format that its name implies (see [`Format::of`]).
+    pub fn read(path: &Path) -> Result<Structure, Error> {
+        let bytes = std::fs::read(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        Structure::parse(&String::from_utf8_lossy(&bytes), Format::of(path))
+            .map_err(|cause| Error::Parse { path: path.into(), cause })
+    }
+
+    /// Parses the text of a file.
+    pub fn parse(text: &str, format: Format) -> Result<Structure, ParseError> {
+        let (title, lines) = text::title_and_lines(text)?;
+        let structure = match format {
+            Format::Gro => gro::parse(&lines)?,
+            Format::LammpsData => lammps::parse(&lines)?,
+        };
+        Ok(Structure { title: title.to_owned(), ..structure })
+    }
+
+    /// Writes the structure, buffering `out`. [`Format`] says what each format keeps.
+    ///
+    /// A number that is not finite, or a repeated id in a data file, could not be read back. It
+    /// is an [`io::ErrorKind::InvalidInput`] error, and nothing is written.
+    pub fn write(&self, out: impl io::Write, format: Format) -> io::Result<()> {
+        self.require_finite()?;
+        let mut out = io::BufWriter::new(out);
+        match format {
+            Format::Gro => gro::write(self, &mut out)?,
+            Format::LammpsData => lammps::write(self, &mut out)?,
+        }
+        out.flush()
+    }
+
+    fn require_finite(&self) -> io::Result<()> {
+        let cell = self.vectors.into_iter().flatten().chain(self.origin);
+        require_finite(cell, format_args!("the box"))?;
+        for (kind, &mass) in &self.masses {
+            require_finite([mass], format_args!("the mass of type {kind}"))?;
+        }
+        for (kind, pair) in &self.lennard_jones {
+            require_finite([pair.epsilon, pair.sigma], format_args!("pair type {kind}"))?;
+        }
+        self.atoms.iter().try_for_each(|atom| {
+            let values = atom.position.into_iter().chain(atom.velocity).chain([atom.charge]);
+            require_finite(values, format_args!("atom {}", atom.id))
+        })
+    }
+}
+
+fn require_finite(
+    values: impl IntoIterator<Item = f64>,
+    owner: std::fmt::Arguments,
+) -> io::Result<()> {
+    match values.into_iter().find(|value| !value.is_finite()) {
+        Some(value) => Err(error::unwritable(format!("{owner} holds {value}"))),
+        None => Ok(()),
+    }
+}

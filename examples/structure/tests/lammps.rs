@@ -1,0 +1,150 @@
+//! Reading LAMMPS data files.
+
+use halocline_structure::{Format, LennardJones, ParseError, Structure};
+
+const SALT: &str = "9 atoms in the title
+2 atom types
+0.5 0 -1 xy xz yz
+-1 3 xlo xhi
+2 atoms # a comment
+0 +5. ylo yhi
+0 angles
+
+Velocities
+
+4 0.4 0 0
+9 0.9 0 0
+
+Atom Type Labels
+
+1 Na
+2 Cl
+
+Masses
+
+Na 23
+2 35.5
+
+Bond Coeffs # harmonic
+
+1 100 1
+
+Pair Coeffs # lj/cut/coul/long
+
+Cl 0.25 4.5 10
+
+Atoms # full
+
+9 3 Cl -1 .5 0.1E+01 2 0 -1 2
+4 3 1 1 0 0 0 0 0 0
+";
+
+fn parse(text: &str) -> Result<Structure, ParseError> {
+    Structure::parse(text, Format::LammpsData)
+}
+
+fn one_atom(header: &str, hint: &str, row: &str) -> Result<Structure, ParseError> {
+    parse(&format!("\n1 atoms\n2 atom types\n{header}\nAtoms {hint}\n\n{row}"))
+}
+
+#[test]
+fn reads_every_part_in_any_order() {
+    let salt = parse(SALT).unwrap();
+    assert_eq!(salt.origin, [-1.0, 0.0, -0.5]);
+    assert_eq!(salt.vectors, [[4.0, 0.0, 0.0], [0.5, 5.0, 0.0], [0.0, -1.0, 1.0]]);
+    assert_eq!(salt.masses, [(1, 23.0), (2, 35.5)].into());
+    assert_eq!(salt.lennard_jones, [(2, LennardJones { epsilon: 0.25, sigma: 4.5 })].into());
+    let ion = &salt.atoms[0];
+    assert_eq!((ion.id, ion.molecule, ion.kind, ion.charge), (9, 3, 2, -1.0));
+    assert_eq!((ion.position, ion.image), ([0.5, 1.0, 2.0], [0, -1, 2]));
+    assert_eq!((ion.velocity, salt.has_velocities), ([0.9, 0.0, 0.0], true));
+}
+
+#[test]
+fn untidy_files_read_the_same() {
+    for text in [
+        format!("\u{feff}{}", SALT.trim_end().replace('\n', "\r\n")),
+        SALT.replace(' ', "\t"),
+        SALT.replace("\n\n", "\n"),
+        SALT.replace('\n', "\n\n# note\n"),
+        SALT.replace("full\n", "full\nid mol type q x y z"),
+    ] {
+        let salt = Structure { title: "9 atoms in the title".into(), ..parse(&text).unwrap() };
+        assert_eq!(Ok(salt), parse(SALT), "{text}");
+    }
+}
+
+#[test]
+fn the_style_comes_from_the_hint_or_else_the_columns() {
+    for (header, hint, row, molecule_type_charge) in [
+        ("", "", "1 2 7 8 9", (0, 2, 0.0)),
+        ("", "# id type q x y z", "1 2 0.5 7 8 9", (0, 2, 0.5)),
+        ("", "# charge", "1 2 1 7 8 9", (0, 2, 1.0)),
+        ("", "# angle", "1 2 1 7 8 9", (2, 1, 0.0)),
+        ("3 bonds", "", "1 2 1 7 8 9 0 0 0", (2, 1, 0.0)),
+        ("", "", "1 5 2 -1 7 8 9", (5, 2, -1.0)),
+    ] {
+        let atom = &one_atom(header, hint, row).unwrap().atoms[0];
+        assert_eq!((atom.molecule, atom.kind, atom.charge), molecule_type_charge, "{row}");
+        assert_eq!(atom.position, [7.0, 8.0, 9.0]);
+    }
+    let ambiguous = one_atom("", "", "1 2 1 7 8 9").unwrap_err();
+    assert!(ambiguous.to_string().contains("add the hint `Atoms # charge`"));
+}
+
+#[test]
+fn reads_a_general_triclinic_box() {
+    let read = one_atom("1 1 0 avec\n-1 1 0 bvec\n1 2 3 abc origin", "", "1 1 0 0 0").unwrap();
+    assert_eq!(read.vectors, [[1.0, 1.0, 0.0], [-1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]);
+    assert_eq!(read.origin, [1.0, 2.0, 3.0]);
+}
+
+#[test]
+fn other_potentials_are_not_taken_for_lennard_jones() {
+    for (hint, row, n_read) in [
+        ("", "1 1 2", 1),
+        ("", "1 1 2 3", 0),
+        ("# lj/class2", "1 1 2", 0),
+        ("# lj/cut/sphere", "1 1 2", 0),
+    ] {
+        let read = one_atom(&format!("Pair Coeffs {hint}\n\n{row}"), "", "1 1 0 0 0").unwrap();
+        assert_eq!(read.lennard_jones.len(), n_read, "{hint} {row}");
+    }
+}
+
+#[test]
+fn refusals_name_the_line_and_the_value() {
+    for (from, to, line, message) in [
+        ("2 atoms", "1000000000000 atoms", 32, "1000000000000 atoms are declared, but there are 2"),
+        ("2 atoms", "1 atoms", 32, "1 atoms are declared, but there are 2"),
+        ("2 atom types", "1000000000000 atom types", 2, "\"1000000000000\""),
+        ("-1 3 xlo", "3 xlo", 4, "\"3 xlo xhi\" is not a header line"),
+        ("-1 3 xlo", "3 -1 xlo", 4, "positive, finite box length"),
+        ("0 angles", "1 0 0 avec", 7, "both by bounds"),
+        ("Velocities", "Velocites", 9, "\"Velocites\""),
+        ("4 0.4", "5 0.4", 11, "atom id 5"),
+        ("4 0.4", "9 0.4", 12, "\"9\" is given twice"),
+        ("4 0.4 0 0", "", 9, "there are 1 velocity lines"),
+        ("Na 23", "Na 0", 21, "not positive"),
+        ("# full", "# sphere", 32, "\"sphere\" is not supported"),
+        ("# full", "# hybrid charge bond", 32, "is not supported"),
+        ("# full", "# atomic", 34, "expected 5 columns"),
+        ("0.1E+01", "1e999", 34, "\"1e999\", which is not a finite number"),
+        ("4 3 1 1", "9 3 1 1", 35, "atom id \"9\" is given twice"),
+        ("4 3 1 1", "4 3 3 1", 35, "\"3\" is neither a label nor a number from 1 to 2"),
+        ("0 angles", "0\0 angles", 7, "UTF-16"),
+    ] {
+        let error = parse(&SALT.replace(from, to)).unwrap_err();
+        assert!(error.line() == line && error.to_string().contains(message), "{to}: {error}");
+    }
+}
+
+#[test]
+fn damaged_files_never_panic() {
+    for at in 0..SALT.len() {
+        let _ = parse(&SALT[..at]);
+        for stray in ["€", "\n", " ", "#"] {
+            let _ = parse(&format!("{}{stray}{}", &SALT[..at], &SALT[at + 1..]));
+        }
+    }
+}
