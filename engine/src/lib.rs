@@ -52,6 +52,9 @@ pub use halocline_kernels::{
 };
 
 pub use crate::communicator::{Builder, Communicator, Gathered};
+#[cfg(feature = "faults")]
+#[doc(hidden)]
+pub use crate::device::Request;
 pub use crate::device::{BinSort, Buffer, Device, Event};
 pub use crate::error::{Error, Result};
 pub use crate::geometry::{Cell, Grid};

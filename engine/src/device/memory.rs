@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::backend::{Backend, Handle, Place};
-use super::{Device, cpu};
+use super::{Device, Request, cpu};
 use crate::Result;
 
 /// Bytes that start as zeros. Dropping them waits for all work on their processor.
@@ -23,6 +23,11 @@ unsafe impl Sync for Memory {}
 impl Memory {
     pub fn new(device: &Device, bytes: usize, place: Place) -> Result<Self> {
         let bytes = bytes.max(1);
+        device.admit(if place == Place::Pinned {
+            Request::AllocatePinned
+        } else {
+            Request::Allocate
+        })?;
         let address = allocator(device, place).allocate(bytes, place)?;
         Ok(Self { device: device.clone(), address, bytes, place })
     }
@@ -30,6 +35,7 @@ impl Memory {
     /// # Safety
     /// Another process exported `bytes` under the handle, and keeps them until this is dropped.
     pub(crate) unsafe fn import(device: &Device, handle: Handle, bytes: usize) -> Result<Self> {
+        device.admit(Request::ReachPeer)?;
         // SAFETY: the caller's promise.
         let address = unsafe { device.backend.import(handle) }?;
         Ok(Self { device: device.clone(), address, bytes, place: Place::Imported })

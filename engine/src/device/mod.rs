@@ -6,6 +6,7 @@ mod buffer;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod faults;
 mod flag;
 mod memory;
 mod scan;
@@ -22,6 +23,8 @@ pub(crate) use self::array::{Array, MAX_ROWS};
 pub(crate) use self::backend::{ALIGNMENT, Handle, Place, Uuid};
 use self::backend::{Backend, Job, Marker};
 pub use self::buffer::Buffer;
+use self::faults::Faults;
+pub use self::faults::Request;
 pub(crate) use self::flag::Flag;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::scan::Scanner;
@@ -37,12 +40,13 @@ use crate::{Error, Result};
 pub struct Device {
     id: DeviceId,
     backend: Arc<dyn Backend>,
+    faults: Option<Faults>,
 }
 
 impl Device {
     /// The CPU. A kernel runs on the thread that launches it.
     pub fn cpu() -> Self {
-        Self { id: DeviceId::HOST, backend: Arc::new(cpu::Cpu) }
+        Self { id: DeviceId::HOST, backend: Arc::new(cpu::Cpu), faults: None }
     }
 
     /// A new stream on one of the visible GPUs, in its primary context. Needs the `cuda` feature.
@@ -55,7 +59,7 @@ impl Device {
         let last =
             LAST_ID.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1));
         let last = last.map_err(|id| Error::invalid("the number of devices", id, "below 2^32"))?;
-        Ok(Self { id: DeviceId(last + 1), backend })
+        Ok(Self { id: DeviceId(last + 1), backend, faults: None })
     }
 
     /// The number of visible GPUs. Needs the `cuda` feature.
@@ -94,6 +98,7 @@ impl Device {
         if items.is_empty() {
             return Ok(());
         }
+        self.admit(Request::Launch)?;
         let job = Job {
             module_path: K::ENTRY.module_path(),
             name: K::ENTRY.name(),
@@ -134,7 +139,7 @@ impl Device {
 
     /// A second stream that may use this device's memory. Events must order the two.
     pub(crate) fn urgent_stream(&self) -> Result<Self> {
-        Ok(Self { id: self.id, backend: self.backend.urgent_stream()? })
+        Ok(Self { backend: self.backend.urgent_stream()?, ..self.clone() })
     }
 
     /// An event that counts as reached until it is recorded.
@@ -161,6 +166,7 @@ impl Device {
 
     /// Lets kernels write the memory of another processor in this process.
     pub(crate) fn reach(&self, other: Uuid) -> Result<()> {
+        self.admit(Request::ReachPeer)?;
         self.backend.reach(other)
     }
 

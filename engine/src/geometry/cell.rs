@@ -107,7 +107,8 @@ impl Cell {
         Matrix3::from(self.vectors)
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Checks that the cell is finite and has a volume, as a communicator does when it is given one.
+    pub fn validate(&self) -> Result<()> {
         if !self.origin.iter().all(|x| x.is_finite()) {
             return Err(Error::invalid("the cell's origin", self.origin, "finite"));
         }

@@ -8,7 +8,7 @@ use halocline_kernels::engine::rows::Rule;
 
 use super::lane::Trip;
 use super::{Rows, pack_locally};
-use crate::device::{Handle, Memory, Place};
+use crate::device::{Handle, Memory, Place, Request};
 use crate::world::{Borrowed, Call, Payload};
 use crate::{Buffer, Device, Error, Event, Result, World};
 
@@ -112,8 +112,10 @@ impl DirectLink {
     pub fn write_pattern(&self, stream: &Device, pattern: &TestPattern) -> Result<()> {
         let rows = Rows::of(pattern.on_device.array(), Rule::Copy8);
         let to = self.theirs.inbox.address_of(0..PATTERN_WORDS * 8);
-        // SAFETY: no exchange uses the new inbox yet, and its owner reads it only after the event.
-        unsafe { pack_locally(stream, &[(rows, to)], View::empty(), PATTERN_WORDS) }?;
+        if stream.admit(Request::WritePeer).is_ok() {
+            // SAFETY: no exchange uses the new inbox yet, and its owner reads it only after the event.
+            unsafe { pack_locally(stream, &[(rows, to)], View::empty(), PATTERN_WORDS) }?;
+        }
         stream.record_again(&self.own.packed[0])
     }
 

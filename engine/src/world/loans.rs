@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 
 use super::message::Message;
-use super::{Call, Operation, Payload, State, World};
+use super::{Call, Operation, Payload, World};
 
 #[derive(Default)]
 pub(super) struct Loans {
@@ -17,18 +17,20 @@ impl Loans {
     pub fn settle(&mut self, arrived: &mut VecDeque<Message>) {
         if !self.open.is_empty() {
             arrived.retain(|message| {
-                message.call.loan().and_then(|loan| self.open.remove(&loan)).is_none()
+                message
+                    .call
+                    .subject_of(Operation::GiveBack)
+                    .and_then(|loan| self.open.remove(&loan))
+                    .is_none()
             });
         }
     }
 }
 
-impl Drop for State {
+impl Drop for Loans {
     fn drop(&mut self) {
-        self.wire.close(&mut self.arrived, self.deadline);
-        self.loans.settle(&mut self.arrived);
         // A peer may still write these.
-        self.loans.open.drain().for_each(std::mem::forget);
+        self.open.drain().for_each(std::mem::forget);
     }
 }
 

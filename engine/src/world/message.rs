@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 macro_rules! operations {
     ($($variant:ident $name:literal)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
         pub(crate) enum Operation { $($variant),* }
 
         const NAMES: &[&str] = &[$($name),*];
@@ -31,6 +32,7 @@ operations! {
     Reverse "reverse_sum"
     Relay "the transfer of a split exchange"
     GiveBack "the return of a loan"
+    Farewell "the end of a world"
 }
 
 /// One collective call, which is the same on every rank unless the program is wrong.
@@ -49,9 +51,9 @@ impl Call {
         Self { number, operation: operation as u64, digest }
     }
 
-    /// The loan that a message outside every collective call gives back.
-    pub(super) fn loan(&self) -> Option<u64> {
-        (self.operation == Operation::GiveBack as u64).then_some(self.digest)
+    /// For a message outside every collective call: if it is of this kind, what it is about.
+    pub(super) fn subject_of(&self, operation: Operation) -> Option<u64> {
+        (self.operation == operation as u64).then_some(self.digest)
     }
 
     pub fn name(&self) -> &'static str {

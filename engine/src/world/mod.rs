@@ -11,6 +11,8 @@ mod agreement;
 mod collectives;
 mod loans;
 mod message;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod threads;
 mod wire;
 
@@ -36,7 +38,8 @@ use crate::{Device, Error, Event, Result};
 /// Queues start with room for two exchanges with 26 neighbours, so that those allocate nothing.
 const QUEUE_ROOM: usize = 128;
 
-/// One rank's connection to all the others. Get it from [`threads`].
+/// One rank's connection to all the others. Get it from [`threads`], or with the
+/// `mpi` feature from `World::from_mpi`.
 ///
 /// A *collective* call, here or on a [`Communicator`](crate::Communicator), must be made by every
 /// rank in the same order. Clones share that order. A world stays on its rank's thread.
@@ -48,7 +51,16 @@ pub struct World {
     state: Rc<RefCell<State>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaited {
+    Message(usize),
+    /// Bytes on their way to or from a rank, which arrive even if it has finished.
+    Delivery(usize),
+    OwnDevice,
+}
+
 struct State {
+    rank: usize,
     wire: Box<dyn Wire>,
     calls: u64,
     messages_sent: u64,
@@ -65,6 +77,7 @@ struct State {
 impl World {
     fn new(rank: usize, size: usize, site: Site, wire: Box<dyn Wire>) -> Self {
         let state = State {
+            rank,
             wire,
             calls: 0,
             messages_sent: 0,
@@ -124,7 +137,17 @@ impl World {
         arguments: impl Hash,
         part: impl FnOnce(Call) -> Result<T>,
     ) -> Result<T> {
-        self.guard(|| part(self.begin(operation, arguments)))
+        self.guard(|| {
+            let call = self.begin(operation, arguments);
+            let result = part(call)?;
+            // Peers must not have to wait until the program calls the engine again.
+            while let Some(peer) = { self.state.borrow().wire.unsent() } {
+                self.wait(call, Awaited::Delivery(peer), |state| {
+                    Ok((state.wire.unsent() != Some(peer)).then_some(()))
+                })?;
+            }
+            Ok(result)
+        })
     }
 
     /// Runs work that other ranks count on. If it fails, they can never be in step with this one
@@ -159,7 +182,7 @@ impl World {
 
     /// The next message that a rank sent in this call.
     fn receive_payload(&self, call: Call, from: usize) -> Result<Payload> {
-        self.wait(call, from, |state| {
+        self.wait(call, Awaited::Message(from), |state| {
             let is_next = |message: &Message| message.from == from && message.call == call;
             let index = state.arrived.iter().position(is_next);
             Ok(index.and_then(|index| state.arrived.remove(index)).map(|message| message.payload))
@@ -216,16 +239,17 @@ impl World {
     ) -> Result<()> {
         let is_awaited =
             |parcel: &Parcel| parcel.call == call && parcel.peer == peer && test(parcel);
-        // A peer may well have ended while this rank's own device is still filling a parcel for it.
-        self.wait(call, self.rank, |state| {
+        self.wait(call, Awaited::OwnDevice, |state| {
             Ok((!state.gated.iter().any(|(parcel, _)| is_awaited(parcel))).then_some(()))
         })?;
-        self.wait(call, peer, |state| Ok((!state.wire.is_moving(&is_awaited)).then_some(())))
+        self.wait(call, Awaited::Delivery(peer), |state| {
+            Ok((!state.wire.is_moving(&is_awaited)).then_some(()))
+        })
     }
 
     /// Waits for this rank's own device, and keeps messages moving meanwhile.
     pub(crate) fn await_event(&self, call: Call, event: &Event) -> Result<()> {
-        self.wait(call, self.rank, |_| Ok(event.is_reached()?.then_some(())))
+        self.wait(call, Awaited::OwnDevice, |_| Ok(event.is_reached()?.then_some(())))
     }
 
     /// Moves messages and parcels along, without waiting.
@@ -237,7 +261,7 @@ impl World {
     fn wait<T>(
         &self,
         call: Call,
-        awaited: usize,
+        awaited: Awaited,
         mut outcome: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
         let state = &mut *self.state.borrow_mut();
@@ -245,6 +269,10 @@ impl World {
             return Ok(value);
         }
         let (start, operation) = (Instant::now(), call.name());
+        let rank = match awaited {
+            Awaited::Message(rank) | Awaited::Delivery(rank) => rank,
+            Awaited::OwnDevice => self.rank,
+        };
         loop {
             state.progress()?;
             if let Some(value) = outcome(state)? {
@@ -255,20 +283,20 @@ impl World {
             if let Some(message) = state.arrived.iter().find(differs) {
                 return Err(mismatch(call, message.from, message.call));
             }
-            match state.wire.ending(awaited) {
-                Some(Ending::Finished) => {
-                    return Err(Error::RankEnded { rank: awaited, operation });
-                }
-                Some(Ending::Failed { rank, cause }) => {
+            match (state.wire.ending(rank), awaited) {
+                (Some(Ending::Failed { rank, cause }), _) => {
                     return Err(Error::RankFailed { rank, cause });
                 }
-                None => {}
+                (Some(Ending::Finished), Awaited::Message(_)) => {
+                    return Err(Error::RankEnded { rank, operation });
+                }
+                _ => {}
             }
             let waited = start.elapsed();
             if waited > state.deadline {
-                return Err(Error::Deadline { rank: awaited, operation, deadline: state.deadline });
+                return Err(Error::Deadline { rank, operation, deadline: state.deadline });
             }
-            state.wire.rest(waited, awaited == self.rank || !state.gated.is_empty());
+            state.wire.rest(waited, awaited == Awaited::OwnDevice || !state.gated.is_empty());
         }
     }
 }
@@ -293,6 +321,19 @@ impl State {
         self.wire.poll(&mut self.arrived)?;
         self.loans.settle(&mut self.arrived);
         self.wire.advance()
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if !self.gated.is_empty() || self.wire.is_moving(&|_| true) {
+            self.wire.end(Ending::Failed {
+                rank: self.rank,
+                cause: "it ended with an exchange in flight".into(),
+            });
+        }
+        self.wire.close(&mut self.arrived, self.deadline);
+        self.loans.settle(&mut self.arrived);
     }
 }
 

@@ -214,10 +214,7 @@ impl Wire for ThreadWire {
 
     fn ending(&self, rank: usize) -> Option<Ending> {
         let ending = self.team.members[rank].ending.get()?;
-        let is_awaited =
-            |sent: &Parcel| self.is_moving(&|to| to.peer == rank && to.call == sent.call);
-        let has_more = self.team.members[self.rank].has_mail.load(Ordering::SeqCst)
-            || self.unclaimed.iter().any(|sent| sent.peer == rank && is_awaited(sent));
+        let has_more = self.team.members[self.rank].has_mail.load(Ordering::SeqCst);
         (!has_more).then(|| ending.clone())
     }
 

@@ -41,6 +41,11 @@ pub(super) trait Wire {
     /// Messages from one rank to another arrive in order.
     fn send(&mut self, to: usize, call: Call, payload: Payload) -> Result<()>;
 
+    /// A rank whose messages will arrive only if this one keeps polling.
+    fn unsent(&self) -> Option<usize> {
+        None
+    }
+
     /// Adds the messages that have arrived.
     fn poll(&mut self, arrived: &mut VecDeque<Message>) -> Result<()>;
 

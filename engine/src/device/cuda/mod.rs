@@ -41,8 +41,8 @@ impl Stream {
     fn create(context: &Arc<Context>, priority: c_int) -> Result<Arc<dyn Backend>> {
         let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: a valid place for the result.
-        context
-            .enter(|| unsafe { call!(cuStreamCreateWithPriority(&mut raw, flags, priority)) })?;
+        let create = || unsafe { call!(cuStreamCreateWithPriority(&mut raw, flags, priority)) };
+        context.enter(create)?;
         Ok(Arc::new(Self { context: context.clone(), raw }))
     }
 
@@ -82,8 +82,8 @@ impl Backend for Stream {
     fn urgent_stream(&self) -> Result<Arc<dyn Backend>> {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: valid places for the results.
-        self.context
-            .enter(|| unsafe { call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) })?;
+        let ask = || unsafe { call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) };
+        self.context.enter(ask)?;
         Self::create(&self.context, greatest)
     }
 
@@ -186,8 +186,8 @@ impl Backend for Stream {
     unsafe fn export(&self, memory: NonNull<u8>) -> Result<Handle> {
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: the caller's promise, and a valid place for the result.
-        self.context
-            .enter(|| unsafe { call!(cuIpcGetMemHandle(&mut handle, address(memory.as_ptr()))) })?;
+        let ask = || unsafe { call!(cuIpcGetMemHandle(&mut handle, address(memory.as_ptr()))) };
+        self.context.enter(ask)?;
         Ok(bytemuck::cast(handle.reserved))
     }
 
@@ -195,8 +195,8 @@ impl Backend for Stream {
         let (mut memory, handle) = (0, sys::CUipcMemHandle { reserved: bytemuck::cast(handle) });
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: the caller's promise, and a valid place for the result.
-        self.context
-            .enter(|| unsafe { call!(cuIpcOpenMemHandle_v2(&mut memory, handle, flags)) })?;
+        let ask = || unsafe { call!(cuIpcOpenMemHandle_v2(&mut memory, handle, flags)) };
+        self.context.enter(ask)?;
         Ok(NonNull::new(memory as *mut u8).expect("a mapping has an address"))
     }
 

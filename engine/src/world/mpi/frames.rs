@@ -1,0 +1,174 @@
+//! Host messages of any size over MPI, in order between each pair of ranks, and without waiting.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+
+use bytemuck::{Pod, Zeroable};
+use mpi::ffi;
+
+use super::calls::{Request, Status};
+use crate::world::{Call, QUEUE_ROOM};
+use crate::{Error, Result};
+
+/// Parcels have the tags above this one.
+pub(super) const TAG: c_int = 0;
+/// MPI counts have 32 bits, so a long message goes in several frames.
+const LARGEST_FRAME: usize = 16 << 20;
+/// Buffers of this size are kept for the next frame.
+const SMALL_FRAME: usize = 256;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    call: Call,
+    /// The bytes of the message that later frames bring.
+    remaining: u64,
+}
+
+struct Frame {
+    peer: usize,
+    bytes: Vec<u8>,
+    request: Request,
+}
+
+pub(super) struct Frames {
+    communicator: ffi::MPI_Comm,
+    outgoing: Vec<Frame>,
+    incoming: Vec<Frame>,
+    /// The start of each peer's long message.
+    partial: HashMap<usize, Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+}
+
+impl Frames {
+    /// # Safety
+    /// `communicator` is alive during every later call.
+    pub(super) unsafe fn new(communicator: ffi::MPI_Comm) -> Self {
+        Self {
+            communicator,
+            outgoing: Vec::with_capacity(QUEUE_ROOM),
+            incoming: Vec::with_capacity(QUEUE_ROOM),
+            partial: HashMap::new(),
+            spare: (0..QUEUE_ROOM).map(|_| Vec::with_capacity(SMALL_FRAME)).collect(),
+        }
+    }
+
+    pub fn send(&mut self, peer: usize, call: Call, mut message: &[u8]) -> Result<()> {
+        loop {
+            let (now, later) = message.split_at(message.len().min(LARGEST_FRAME));
+            let mut bytes = self.spare.pop().unwrap_or_default();
+            bytes.extend_from_slice(bytemuck::bytes_of(&Header {
+                call,
+                remaining: later.len() as u64,
+            }));
+            bytes.extend_from_slice(now);
+            let (address, count, to) = (bytes.as_ptr().cast(), bytes.len() as c_int, peer as c_int);
+            // SAFETY: the frame keeps the bytes in place until the request is complete.
+            let request = unsafe {
+                Request::new(|request| {
+                    call!(MPI_Isend(
+                        address,
+                        count,
+                        ffi::RSMPI_UINT8_T,
+                        to,
+                        TAG,
+                        self.communicator,
+                        request
+                    ))
+                })
+            }?;
+            self.outgoing.push(Frame { peer, bytes, request });
+            if later.is_empty() {
+                return Ok(());
+            }
+            message = later;
+        }
+    }
+
+    /// A peer whose messages still need this rank to call MPI.
+    pub fn unsent(&self) -> Option<usize> {
+        self.outgoing.first().map(|frame| frame.peer)
+    }
+
+    /// Hands over each whole message that has arrived.
+    pub fn poll(&mut self, mut deliver: impl FnMut(usize, Call, Vec<u8>)) -> Result<()> {
+        let mut index = 0;
+        while let Some(frame) = self.outgoing.get_mut(index) {
+            if frame.request.test()?.is_some() {
+                recycle(&mut self.spare, self.outgoing.swap_remove(index).bytes);
+            } else {
+                index += 1;
+            }
+        }
+        while self.accept()? {}
+
+        let mut index = 0;
+        while let Some(peer) = self.incoming.get(index).map(|frame| frame.peer) {
+            let is_next = self.incoming[..index].iter().all(|earlier| earlier.peer != peer);
+            if !is_next || self.incoming[index].request.test()?.is_none() {
+                index += 1;
+                continue;
+            }
+            let bytes = self.incoming.remove(index).bytes;
+            let cut_short = || Error::Mpi {
+                call: "MPI_Imrecv",
+                description: format!("rank {peer} sent a frame with no header"),
+            };
+            let (header, body) =
+                bytes.split_at_checked(size_of::<Header>()).ok_or_else(cut_short)?;
+            let Header { call, remaining } = bytemuck::pod_read_unaligned(header);
+            let mut message = self.partial.remove(&peer).unwrap_or_default();
+            message.extend_from_slice(body);
+            if remaining == 0 {
+                deliver(peer, call, message);
+            } else {
+                self.partial.insert(peer, message);
+            }
+            recycle(&mut self.spare, bytes);
+        }
+        Ok(())
+    }
+
+    /// Starts to receive a frame, if one is waiting.
+    fn accept(&mut self) -> Result<bool> {
+        let (mut is_waiting, mut status) = (0, Status::new());
+        // SAFETY: valid places for the results. The frame keeps the bytes, which are as many as the
+        // message has, in place until the request is complete.
+        unsafe {
+            let mut message = ffi::RSMPI_MESSAGE_NULL;
+            call!(MPI_Improbe(
+                ffi::RSMPI_ANY_SOURCE,
+                TAG,
+                self.communicator,
+                &mut is_waiting,
+                &mut message,
+                &mut status.0
+            ))?;
+            if is_waiting == 0 {
+                return Ok(false);
+            }
+            let mut bytes = self.spare.pop().unwrap_or_default();
+            bytes.resize(status.bytes()?, 0);
+            let (address, count) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
+            let request = Request::new(|request| {
+                call!(MPI_Imrecv(address, count, ffi::RSMPI_UINT8_T, &mut message, request))
+            })?;
+            self.incoming.push(Frame { peer: status.0.MPI_SOURCE as usize, bytes, request });
+        }
+        Ok(true)
+    }
+}
+
+fn recycle(spare: &mut Vec<Vec<u8>>, mut bytes: Vec<u8>) {
+    if bytes.capacity() <= SMALL_FRAME && spare.len() < spare.capacity() {
+        bytes.clear();
+        spare.push(bytes);
+    }
+}
+
+impl Drop for Frames {
+    fn drop(&mut self) {
+        // MPI may still use these.
+        self.outgoing.drain(..).chain(self.incoming.drain(..)).for_each(std::mem::forget);
+    }
+}

@@ -1,0 +1,256 @@
+//! MPI processes as ranks.
+//!
+//! A rank that fails tells every other. One that ends normally tells only its *contacts*: the ranks
+//! that it has sent to or heard from, and its relatives in the tree of collectives. Since nothing
+//! follows that farewell, a rank that has its contacts' farewells leaves no message unreceived.
+
+#[macro_use]
+mod calls;
+mod frames;
+mod site;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::c_int;
+use std::time::{Duration, Instant};
+
+use mpi::ffi;
+use mpi::traits::Communicator;
+
+use self::calls::{Request, check_running};
+use self::frames::Frames;
+use super::collectives::relatives;
+use super::message::{Ending, Message};
+use super::wire::Wire;
+use super::{Call, Direction, Operation, Parcel, Payload, QUEUE_ROOM, World, mismatch};
+use crate::{Error, Result};
+
+/// The tags that every MPI has, less the one of host messages.
+const PARCEL_TAGS: u64 = 32_767;
+/// How long a world that is dropped waits for its contacts to do the same, before it leaks instead.
+const LONGEST_CLOSE: Duration = Duration::from_secs(10);
+
+impl World {
+    /// The ranks of any intracommunicator, which is duplicated. Collective; needs the `mpi` feature.
+    ///
+    /// The engine neither initialises nor finalises MPI. Drop the world and its communicators before
+    /// MPI is finalised. It makes MPI calls only on this thread.
+    pub fn from_mpi(communicator: &impl Communicator) -> Result<Self> {
+        check_running()?;
+        let (mut is_main, mut is_inter, mut rank, mut size) = (0, 0, 0, 0);
+        // SAFETY: MPI is running, the communicator is alive, and the results have valid places.
+        let (duplicate, site) = unsafe {
+            call!(MPI_Is_thread_main(&mut is_main))?;
+            if is_main == 0 && mpi::environment::threading_support() != mpi::Threading::Multiple {
+                return Err(Error::invalid(
+                    "the calling thread",
+                    "not MPI's main thread",
+                    "that, unless MPI allows multiple",
+                ));
+            }
+            call!(MPI_Comm_test_inter(communicator.as_raw(), &mut is_inter))?;
+            if is_inter != 0 {
+                return Err(Error::invalid(
+                    "the MPI communicator",
+                    "an intercommunicator",
+                    "an intracommunicator",
+                ));
+            }
+            let mut duplicate = ffi::RSMPI_COMM_NULL;
+            call!(MPI_Comm_dup(communicator.as_raw(), &mut duplicate))?;
+            call!(MPI_Comm_set_errhandler(duplicate, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(MPI_Comm_rank(duplicate, &mut rank))?;
+            call!(MPI_Comm_size(duplicate, &mut size))?;
+            (duplicate, site::survey(duplicate, rank)?)
+        };
+        let (rank, size) = (rank as usize, size as usize);
+        let (parent, children) = relatives(rank, size);
+        let wire = MpiWire {
+            communicator: duplicate,
+            rank,
+            size,
+            // SAFETY: the duplicate is freed only by the wire's last call.
+            frames: unsafe { Frames::new(duplicate) },
+            parcels: Vec::with_capacity(QUEUE_ROOM),
+            contacts: children.chain(parent).map(|peer| (peer, Contact::default())).collect(),
+            failure: None,
+        };
+        Ok(Self::new(rank, size, site, Box::new(wire)))
+    }
+}
+
+#[derive(Default)]
+struct Contact {
+    has_ended: bool,
+    has_been_told: bool,
+}
+
+struct MpiWire {
+    communicator: ffi::MPI_Comm,
+    rank: usize,
+    size: usize,
+    frames: Frames,
+    parcels: Vec<(Parcel, Request)>,
+    contacts: BTreeMap<usize, Contact>,
+    /// The first failure on any rank.
+    failure: Option<Ending>,
+}
+
+fn tag(parcel: &Parcel) -> c_int {
+    frames::TAG + 1 + (parcel.call.number % PARCEL_TAGS) as c_int
+}
+
+impl MpiWire {
+    /// A farewell's digest is the rank that failed, and its text the cause, if there is one.
+    fn say_farewell(&mut self, peer: usize, ending: &Ending) -> Result<()> {
+        let (rank, cause) = match ending {
+            Ending::Finished => (self.rank, ""),
+            Ending::Failed { rank, cause } => (*rank, cause.as_str()),
+        };
+        if std::mem::replace(&mut self.contacts.entry(peer).or_default().has_been_told, true) {
+            return Ok(());
+        }
+        self.frames.send(peer, Call::new(0, Operation::Farewell, rank as u64), cause.as_bytes())
+    }
+
+    /// Whether it ended with nothing left in MPI's hands.
+    fn part(&mut self, arrived: &mut VecDeque<Message>, patience: Duration) -> Result<bool> {
+        check_running()?;
+        if std::thread::panicking() {
+            self.end(Ending::Failed { rank: self.rank, cause: "it panicked".into() });
+        }
+        let receives =
+            self.parcels.iter_mut().filter(|(parcel, _)| parcel.direction == Direction::Receive);
+        receives.map(|(_, request)| request).try_for_each(Request::cancel)?;
+        let start = Instant::now();
+        while start.elapsed() < patience {
+            self.poll(arrived)?;
+            for peer in self.contacts.keys().copied().collect::<Vec<_>>() {
+                self.say_farewell(peer, &Ending::Finished)?;
+            }
+            self.parcels.retain_mut(|(_, request)| !matches!(request.test(), Ok(Some(_))));
+            if self.frames.unsent().is_none()
+                && self.contacts.values().all(|contact| contact.has_ended)
+            {
+                return Ok(self.parcels.is_empty() && self.failure.is_none());
+            }
+            self.rest(start.elapsed(), false);
+        }
+        Ok(false)
+    }
+}
+
+impl Wire for MpiWire {
+    fn send(&mut self, to: usize, call: Call, payload: Payload) -> Result<()> {
+        check_running()?;
+        let Payload::Bytes(bytes) = payload else { unreachable!("objects stay within a process") };
+        self.contacts.entry(to).or_default();
+        self.frames.send(to, call, &bytes)
+    }
+
+    fn unsent(&self) -> Option<usize> {
+        self.frames.unsent()
+    }
+
+    fn poll(&mut self, arrived: &mut VecDeque<Message>) -> Result<()> {
+        check_running()?;
+        self.frames.poll(|from, call, bytes| {
+            let contact = self.contacts.entry(from).or_default();
+            let Some(rank) = call.subject_of(Operation::Farewell) else {
+                return arrived.push_back(Message { from, call, payload: Payload::Bytes(bytes) });
+            };
+            contact.has_ended = true;
+            if !bytes.is_empty() {
+                self.failure.get_or_insert(Ending::Failed {
+                    rank: rank as usize,
+                    cause: String::from_utf8_lossy(&bytes).into(),
+                });
+            }
+        })
+    }
+
+    unsafe fn start(&mut self, parcel: Parcel) -> Result<()> {
+        check_running()?;
+        if self.is_moving(&|other| other.call != parcel.call && tag(other) == tag(&parcel)) {
+            let what = "the number of calls while one exchange is in flight";
+            return Err(Error::Limit { what, value: PARCEL_TAGS, limit: PARCEL_TAGS - 1 });
+        }
+        let address = parcel.memory.address_of(parcel.range.clone()).cast();
+        let count = c_int::try_from(parcel.range.len()).expect("chunks are smaller");
+        let (peer, tag, world) = (parcel.peer as c_int, tag(&parcel), self.communicator);
+        // SAFETY: the caller's promise, and the parcel keeps its memory until the request is complete.
+        let request = unsafe {
+            Request::new(|request| match parcel.direction {
+                Direction::Send => {
+                    call!(MPI_Isend(address, count, ffi::RSMPI_UINT8_T, peer, tag, world, request))
+                }
+                Direction::Receive => {
+                    call!(MPI_Irecv(address, count, ffi::RSMPI_UINT8_T, peer, tag, world, request))
+                }
+            })
+        }?;
+        self.parcels.push((parcel, request));
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let mut index = 0;
+        while let Some((_, request)) = self.parcels.get_mut(index) {
+            let Some(outcome) = request.test().transpose() else {
+                index += 1;
+                continue;
+            };
+            // A request that has failed is complete too.
+            let (parcel, _) = self.parcels.swap_remove(index);
+            let status = outcome?;
+            if parcel.direction == Direction::Receive && status.bytes()? != parcel.range.len() {
+                return Err(mismatch(parcel.call, parcel.peer, parcel.call));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_moving(&self, test: &dyn Fn(&Parcel) -> bool) -> bool {
+        self.parcels.iter().any(|(parcel, _)| test(parcel))
+    }
+
+    fn ending(&self, rank: usize) -> Option<Ending> {
+        let has_ended = self.contacts.get(&rank).is_some_and(|contact| contact.has_ended);
+        self.failure.clone().or(has_ended.then_some(Ending::Finished))
+    }
+
+    fn end(&mut self, ending: Ending) {
+        // Where the failure began, all ranks have been told already.
+        let peers: Vec<usize> = match self.failure {
+            Some(_) => self.contacts.keys().copied().collect(),
+            None => (0..self.size).filter(|&peer| peer != self.rank).collect(),
+        };
+        let told = check_running()
+            .and_then(|()| peers.into_iter().try_for_each(|peer| self.say_farewell(peer, &ending)));
+        if let Err(error) = told {
+            log::warn!("rank {} could not tell the others that it has failed: {error}", self.rank);
+        }
+        self.failure.get_or_insert(ending);
+    }
+
+    fn close(&mut self, arrived: &mut VecDeque<Message>, deadline: Duration) {
+        let freed = self.part(arrived, deadline.min(LONGEST_CLOSE)).and_then(|is_clean| {
+            // Otherwise a late message could be taken for one of a later communicator.
+            // SAFETY: this is the wire's last call.
+            if is_clean { unsafe { call!(MPI_Comm_free(&mut self.communicator)) } } else { Ok(()) }
+        });
+        if let Err(error) = freed {
+            log::warn!("rank {} could not close its world: {error}", self.rank);
+        }
+        // MPI may still use their memory.
+        self.parcels.drain(..).for_each(std::mem::forget);
+    }
+
+    fn rest(&mut self, waited: Duration, busy: bool) {
+        // No message wakes a process, and MPI moves data only while it is called.
+        if busy || !self.parcels.is_empty() || waited < Duration::from_millis(20) {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Times the engine's operations. `docs/performance.md` has the method and the figures.
+#![forbid(unsafe_code)]
+
+mod operations;
+mod timer;
+
+use std::collections::BTreeSet;
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use halocline::{Builder, Path, Real, Routing, Transfer};
+use halocline_examples::dynamics::insert;
+use halocline_examples::lattice::Lattice;
+use halocline_examples::launch::{self, Launch, Program, Rank, not_negative, positive};
+use halocline_examples::source::{Source, cell_of, thermalise};
+use halocline_structure::Structure;
+use serde_json::json;
+
+use crate::operations::{Bench, Figures, Operation};
+use crate::timer::Timer;
+
+/// Times each operation to its completion on the device, as the median of many batches.
+#[derive(Parser, Debug)]
+#[command(name = "bench")]
+struct Flags {
+    /// Time only these operations
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "OPERATION")]
+    only: Vec<Operation>,
+    /// Time both routings on every path that there is, in place of --transfer and --routing
+    #[arg(long, conflicts_with_all = ["transfer", "routing"])]
+    sweep: bool,
+    /// The cutoff [default: 1 for a .gro file, and else 2.5]
+    #[arg(long, value_parser = positive)]
+    cutoff: Option<f64>,
+    /// The skin [default: 0.2 for a .gro file, and else 0.3]
+    #[arg(long, value_parser = not_negative)]
+    skin: Option<f64>,
+    /// The batches that the median is taken of
+    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u32).range(1..))]
+    batches: u32,
+    /// Print one line of JSON for each operation
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+struct Benchmark {
+    flags: Flags,
+    structure: Structure,
+    cutoff: f64,
+    skin: f64,
+}
+
+fn main() -> ExitCode {
+    launch::main(|| {
+        let flags = Flags::parse();
+        let mut structure = flags.source.structure(Lattice::lennard_jones())?;
+        let (cutoff, skin) = if flags.source.is_gro() { (1.0, 0.2) } else { (2.5, 0.3) };
+        let (cutoff, skin) = (flags.cutoff.unwrap_or(cutoff), flags.skin.unwrap_or(skin));
+        // Velocities serve as the move between rebuilds, whose root mean square is half the skin.
+        thermalise(&mut structure.atoms, |_| 1.0, (skin / 2.0).powi(2) / 3.0, 1);
+        let benchmark = Benchmark { flags, structure, cutoff, skin };
+        benchmark.flags.launch.run(&benchmark)
+    })
+}
+
+impl Program for Benchmark {
+    fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
+        let builder =
+            rank.builder().cell(cell_of(&self.structure)).cutoff(self.cutoff).skin(self.skin);
+        if rank.is_first() && !self.flags.json {
+            let (atoms, ranks, precision) =
+                (self.structure.atoms.len(), rank.world.size(), std::any::type_name::<R>());
+            writeln!(
+                stdout(),
+                "{atoms} particles on {ranks} ranks, on {}, in {precision}",
+                rank.device
+            )?;
+            writeln!(
+                stdout(),
+                "{:<16} {:<14} {:<13} {:>10} {:>11}",
+                "operation",
+                "path",
+                "routing",
+                "ghosts",
+                "median, us"
+            )?;
+        }
+        if !self.flags.sweep {
+            return self.time::<R>(builder, self.flags.launch.routing);
+        }
+        for path in available_paths::<R>(&builder)? {
+            for routing in [Routing::OneHop, Routing::ByDimension] {
+                self.time::<R>(builder.clone().transfer(Transfer::Only(path)), routing)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The paths that every link can take. To force another would end the world.
+fn available_paths<R: Real>(builder: &Builder) -> Result<Vec<Path>> {
+    let mut paths = Vec::new();
+    for (path, builder) in
+        [(Path::Direct, builder.clone()), (Path::DeviceMpi, builder.clone().ranks_per_node(1))]
+    {
+        let comm = builder.build::<R>()?;
+        let takes_it = comm.links().next().is_some() && comm.links().all(|link| link.path == path);
+        if comm.world().min(u32::from(takes_it))? == 1 {
+            paths.push(path);
+        }
+    }
+    paths.push(Path::Staged);
+    Ok(paths)
+}
+
+impl Benchmark {
+    fn time<R: Real>(&self, builder: Builder, routing: Routing) -> Result<()> {
+        let mut comm = builder.routing(routing).build::<R>()?;
+        let (moves, forces) = (comm.add_field("velocity")?, comm.add_scratch("force")?);
+        insert(&mut comm, &self.structure.atoms, moves, None)?;
+        comm.rebuild()?;
+        let mut bench =
+            Bench { comm, moves, forces, timer: Timer { batches: self.flags.batches as usize } };
+        let operations =
+            if self.flags.only.is_empty() { Operation::value_variants() } else { &self.flags.only };
+        for &operation in operations {
+            let figures = bench.measure(operation)?;
+            self.print(&bench, routing, operation, figures)?;
+        }
+        Ok(())
+    }
+
+    fn print<R: Real>(
+        &self,
+        bench: &Bench<R>,
+        routing: Routing,
+        operation: Operation,
+        (median, more): Figures,
+    ) -> Result<()> {
+        let comm = &bench.comm;
+        let [particles, ghosts] = comm.world().sum([comm.owned() as u64, comm.ghosts() as u64])?;
+        if comm.world().rank() > 0 {
+            return Ok(());
+        }
+        let paths =
+            Vec::from_iter(comm.links().map(|link| link.path.to_string()).collect::<BTreeSet<_>>());
+        let path = if paths.is_empty() { "self".into() } else { paths.join("+") };
+        let name = operation.to_possible_value().expect("none is hidden");
+        if !self.flags.json {
+            let more: String =
+                more.iter().map(|(key, value)| format!("  {key} {value:.1}")).collect();
+            return Ok(writeln!(
+                stdout(),
+                "{:<16} {path:<14} {routing:<13} {ghosts:>10} {median:>11.1}{more}",
+                name.get_name()
+            )?);
+        }
+        let mut line = json!({
+            "operation": name.get_name(),
+            "device": if comm.device().is_cpu() { "cpu" } else { "cuda" },
+            "ranks": comm.world().size(),
+            "particles": particles,
+            "ghosts": ghosts,
+            "median_us": median,
+            "precision": std::any::type_name::<R>(),
+            "path": path,
+            "routing": routing.to_string(),
+            "mpi": self.flags.launch.mpi,
+        });
+        more.into_iter().for_each(|(key, value)| line[key] = value.into());
+        Ok(writeln!(stdout(), "{line}")?)
+    }
+}

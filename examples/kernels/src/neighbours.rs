@@ -1,0 +1,148 @@
+//! Neighbour lists, from a cell list.
+//!
+//! Each pair is on one rank only, and there in the lists of both its particles, owned or ghost. So
+//! a kernel writes only its own row and needs no atomics, and a reverse sum completes the totals.
+
+use bytemuck::{Pod, Zeroable};
+use halocline_kernels::{AtomicView, Frame, Item, Kernel, Real, View, ViewMut, argument, kernel};
+
+use crate::separation;
+
+/// A neighbour is at most this many cells away along each axis.
+pub const CELLS_IN_REACH: u32 = 2;
+
+/// Cells over a rank's domain and its ghosts. Whatever lies beyond goes into the outermost.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cells {
+    pub frame: Frame,
+    /// In fractional coordinates.
+    pub lower: [f64; 3],
+    pub per_unit: [f64; 3],
+    pub count: [u32; 3],
+    pub total: u32,
+}
+
+impl Cells {
+    #[inline(always)]
+    fn of<R: Real>(&self, position: [R; 3]) -> [u32; 3] {
+        let s = self.frame.fractional(position);
+        [0, 1, 2]
+            .map(|d| (((s[d] - self.lower[d]) * self.per_unit[d]) as u32).min(self.count[d] - 1))
+    }
+
+    #[inline(always)]
+    fn index(&self, [a, b, c]: [u32; 3]) -> usize {
+        ((c * self.count[1] + b) * self.count[0] + a) as usize
+    }
+}
+
+kernel! {
+    pub struct AssignCells<'a, R> {
+        pub positions: View<'a, [R; 3]>,
+        pub cells: Cells,
+        pub bins: ViewMut<'a, u32>,
+    }
+}
+
+impl<R: Real> Kernel for AssignCells<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let cell = self.cells.of(self.positions.get(item.index()));
+        self.bins.set(item, self.cells.index(cell) as u32);
+    }
+}
+
+kernel! {
+    pub struct ListNeighbours<'a, R> {
+        pub positions: View<'a, [R; 3]>,
+        pub ids: View<'a, u64>,
+        pub images: View<'a, [i32; 3]>,
+        pub interior: usize,
+        pub cells: Cells,
+        pub cell_starts: View<'a, u32>,
+        pub cell_order: View<'a, u32>,
+        pub reach: R,
+        pub lists: ViewMut<'a, u32>,
+        pub lengths: ViewMut<'a, u32>,
+        /// Raised to the length of any list that does not fit its row.
+        pub overflow: AtomicView<'a, u32>,
+    }
+}
+
+impl<R: Real> ListNeighbours<'_, R> {
+    /// Whether this rank counts a pair. The ghost's owner sees the two the other way round.
+    #[inline(always)]
+    fn counts(&self, low_row: usize, high_row: usize) -> bool {
+        let owned = self.positions.owned();
+        if high_row < owned {
+            return true;
+        }
+        if !(self.interior..owned).contains(&low_row) {
+            return false;
+        }
+        let (own, ghost) = (self.ids.get(low_row), self.ids.get(high_row));
+        if own != ghost {
+            // The parity shares the pairs out evenly.
+            return (own < ghost) == ((own ^ ghost) & 1 == 0);
+        }
+        let ([a, b, c], [x, y, z]) = (self.images.get(low_row), self.images.get(high_row));
+        (a, b, c) < (x, y, z)
+    }
+}
+
+impl<R: Real> Kernel for ListNeighbours<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let (row, position) = (item.index(), self.positions.get(item.index()));
+        let home = self.cells.of(position);
+        let [along_a, along_b, along_c] = [0, 1, 2].map(|d| {
+            home[d].saturating_sub(CELLS_IN_REACH)
+                ..self.cells.count[d].min(home[d] + CELLS_IN_REACH + 1)
+        });
+        let mut length = 0;
+        for c in along_c {
+            for b in along_b.clone() {
+                let start = |a| self.cell_starts.get(self.cells.index([a, b, c]));
+                for place in start(along_a.start)..start(along_a.end) {
+                    let other = self.cell_order.get(place as usize) as usize;
+                    let is_near =
+                        separation(position, self.positions.get(other)).1 < self.reach * self.reach;
+                    if is_near && other != row && self.counts(row.min(other), row.max(other)) {
+                        if length < self.lists.width() {
+                            self.lists.set_at(item, length, other as u32);
+                        }
+                        length += 1;
+                    }
+                }
+            }
+        }
+        self.lengths.set(item, length as u32);
+        if length > self.lists.width() {
+            self.overflow.max(0, length as u32);
+        }
+    }
+}
+
+argument! {
+    /// The particles and their finished lists.
+    #[derive(Clone, Copy)]
+    pub struct Neighbours<'a, R> {
+        pub positions: View<'a, [R; 3]>,
+        pub lists: View<'a, u32>,
+        pub lengths: View<'a, u32>,
+    }
+}
+
+impl<R: Real> Neighbours<'_, R> {
+    /// Visits each neighbour's row, the vector from it, and the square of that.
+    #[inline(always)]
+    pub fn each(&self, row: usize, mut visit: impl FnMut(usize, [R; 3], R)) {
+        let position = self.positions.get(row);
+        for index in 0..self.lengths.get(row) as usize {
+            let other = self.lists.get_at(row, index) as usize;
+            let (vector, square) = separation(position, self.positions.get(other));
+            visit(other, vector, square);
+        }
+    }
+}

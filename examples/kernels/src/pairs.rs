@@ -1,0 +1,157 @@
+//! Lennard-Jones, and the embedded-atom model of Finnis and Sinclair.
+
+use halocline_kernels::{Item, Kernel, Real, View, ViewMut, argument, kernel};
+
+use crate::neighbours::Neighbours;
+
+/// A particle's share of the energy, then of `Σ r ⊗ f` as xx, yy, zz, xy, xz and yz.
+pub type Tally = [f64; 7];
+
+argument! {
+    /// What every force kernel writes.
+    pub struct Forces<'a, R> {
+        pub forces: ViewMut<'a, [R; 3]>,
+        pub tallies: ViewMut<'a, Tally>,
+        /// Tallies are written only if this is not 0.
+        pub with_tallies: u32,
+    }
+}
+
+impl<R: Real> Forces<'_, R> {
+    /// Sums over a particle's pairs. `pair` takes the other's row and the squared distance, and gives
+    /// the pair's energy and `-dE/dr / r`.
+    #[inline(always)]
+    fn sum(
+        &self,
+        item: Item,
+        neighbours: &Neighbours<R>,
+        own_energy: R,
+        pair: impl Fn(usize, R) -> (R, R),
+    ) {
+        let mut force = [R::ZERO; 3];
+        let mut push = |scale: R, r: [R; 3]| force = [0, 1, 2].map(|d| force[d] + scale * r[d]);
+        if self.with_tallies == 0 {
+            neighbours.each(item.index(), |other, r, square| push(pair(other, square).1, r));
+        } else {
+            let mut tally = [own_energy.to_f64(), 0.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+            neighbours.each(item.index(), |other, r, square| {
+                let (energy, scale) = pair(other, square);
+                push(scale, r);
+                let [xx, yy, zz, xy, xz, yz] = crate::outer(scale, r);
+                let terms = [energy, xx, yy, zz, xy, xz, yz];
+                // The other particle adds the other half.
+                tally = core::array::from_fn(|k| tally[k] + 0.5 * terms[k].to_f64());
+            });
+            self.tallies.set(item, tally);
+        }
+        self.forces.set(item, force);
+    }
+}
+
+kernel! {
+    pub struct LennardJones<'a, R> {
+        pub neighbours: Neighbours<'a, R>,
+        pub types: View<'a, u32>,
+        /// For each pair of types: 4ε, σ², the squared cutoff, and the energy there.
+        pub coefficients: View<'a, [R; 4]>,
+        pub output: Forces<'a, R>,
+    }
+}
+
+impl<R: Real> Kernel for LennardJones<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let own_type = self.types.get(item.index()) as usize;
+        self.output.sum(item, &self.neighbours, R::ZERO, |other, square| {
+            let [depth, sigma2, cutoff2, shift] =
+                self.coefficients.get_at(own_type, self.types.get(other) as usize);
+            // A factor in place of a branch, which a CPU would often guess wrong.
+            let within = R::from_f64(f64::from(u8::from(square < cutoff2)));
+            let inverse = R::ONE / square;
+            let ratio2 = sigma2 * inverse;
+            let ratio6 = ratio2 * ratio2 * ratio2;
+            let (attraction, repulsion) = (depth * ratio6, depth * ratio6 * ratio6);
+            let scale = R::from_f64(6.0) * (repulsion + repulsion - attraction) * inverse;
+            (within * (repulsion - attraction - shift), within * scale)
+        });
+    }
+}
+
+kernel! {
+    /// Sums `(r - d)²` over the neighbours within `d`.
+    pub struct Density<'a, R> {
+        pub neighbours: Neighbours<'a, R>,
+        pub d: R,
+        pub densities: ViewMut<'a, R>,
+    }
+}
+
+/// `r - range` within the range, and 0 beyond.
+#[inline(always)]
+fn short_of<R: Real>(range: R, r: R) -> R {
+    if r < range { r - range } else { R::ZERO }
+}
+
+impl<R: Real> Kernel for Density<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let mut density = R::ZERO;
+        self.neighbours.each(item.index(), |_, _, square| {
+            let gap = short_of(self.d, square.sqrt());
+            density += gap * gap;
+        });
+        self.densities.set(item, density);
+    }
+}
+
+kernel! {
+    /// The derivative of the embedding energy `-a √ρ`.
+    pub struct Embed<'a, R> {
+        pub densities: View<'a, R>,
+        pub a: R,
+        pub slopes: ViewMut<'a, R>,
+    }
+}
+
+impl<R: Real> Kernel for Embed<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let root = self.densities.get(item.index()).sqrt();
+        // A lone atom has no pair that its slope could act through.
+        self.slopes.set(item, if root > R::ZERO { -self.a / (root + root) } else { R::ZERO });
+    }
+}
+
+kernel! {
+    pub struct FinnisSinclair<'a, R> {
+        pub neighbours: Neighbours<'a, R>,
+        pub densities: View<'a, R>,
+        pub slopes: View<'a, R>,
+        pub a: R,
+        pub d: R,
+        /// The pair energy is `(r - c)² (c0 + c1 r + c2 r²)` within `c`.
+        pub c: R,
+        pub polynomial: [R; 3],
+        pub output: Forces<'a, R>,
+    }
+}
+
+impl<R: Real> Kernel for FinnisSinclair<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let (row, [c0, c1, c2], two) = (item.index(), self.polynomial, R::from_f64(2.0));
+        let embedding = if row < self.densities.owned() {
+            -self.a * self.densities.get(row).sqrt()
+        } else {
+            R::ZERO
+        };
+        self.output.sum(item, &self.neighbours, embedding, |other, square| {
+            let r = square.sqrt();
+            let (gap, polynomial) = (short_of(self.c, r), c0 + (c1 + c2 * r) * r);
+            let pair_slope = gap * (two * polynomial + gap * (c1 + two * c2 * r));
+            let density_slope =
+                two * short_of(self.d, r) * (self.slopes.get(row) + self.slopes.get(other));
+            (gap * gap * polynomial, -(pair_slope + density_slope) / r)
+        });
+    }
+}

@@ -1,0 +1,144 @@
+//! Molecular dynamics on many ranks. With no arguments, a Lennard-Jones crystal melts on the CPU.
+#![forbid(unsafe_code)]
+
+mod report;
+mod setup;
+mod spacing;
+mod units;
+
+use std::fs::File;
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use halocline::Real;
+use halocline_examples::dynamics::Simulation;
+use halocline_examples::launch::{self, Launch, Program, Rank};
+use halocline_examples::source::{Source, cell_of};
+use halocline_structure::{Format, Structure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::setup::{ModelFlags, Setup};
+
+/// Molecular dynamics at constant energy. With no arguments, a Lennard-Jones crystal melts on the CPU.
+#[derive(Parser, Debug)]
+#[command(name = "md")]
+struct Flags {
+    /// The number of time steps
+    #[arg(long, default_value_t = 200)]
+    steps: u64,
+    /// Print thermodynamic output every so many steps
+    #[arg(long, value_name = "STEPS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    thermo: u64,
+    /// Where the final structure goes: a .gro file, or else a LAMMPS data file
+    #[arg(long, value_name = "FILE", default_value = "md-final.data")]
+    output: PathBuf,
+    /// Compute the forces of the interior while ghosts are on their way
+    #[arg(long)]
+    overlap: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+struct Md {
+    flags: Flags,
+    setup: Setup,
+}
+
+fn main() -> ExitCode {
+    launch::main(|| {
+        let flags = Flags::parse();
+        let md = Md { setup: Setup::new(&flags.source, &flags.model)?, flags };
+        md.flags.launch.run(&md)
+    })
+}
+
+impl Program for Md {
+    fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
+        let Self { flags, setup } = self;
+        let (structure, is_first) = (&setup.structure, rank.is_first());
+        if is_first {
+            check_writable(&flags.output)?;
+        }
+        let builder = rank.builder().cell(cell_of(structure));
+        let mut simulation =
+            Simulation::<R>::new(builder, &setup.model, &structure.atoms, |atom| {
+                setup.type_of(atom)
+            })?;
+        simulation.overlap = flags.overlap;
+        if is_first {
+            report::introduction(&mut stdout(), setup, &simulation.comm)?;
+        }
+
+        // The bar draws itself only on a terminal.
+        let bar = if is_first { ProgressBar::new(flags.steps) } else { ProgressBar::hidden() };
+        bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {eta} left")?);
+        for step in 0..=flags.steps {
+            let is_printed = step.is_multiple_of(flags.thermo) || step == flags.steps;
+            if step > 0 {
+                simulation.step(is_printed).with_context(|| format!("in step {step}"))?;
+                bar.inc(1);
+            }
+            if is_printed {
+                let thermo = simulation.thermo()?;
+                ensure!(
+                    (thermo.potential + thermo.kinetic).is_finite(),
+                    "the energy at step {step} is not finite: atoms overlap"
+                );
+                if is_first {
+                    bar.suspend(|| report::thermo(&mut stdout(), setup, step, thermo))?;
+                }
+            }
+        }
+        bar.finish_and_clear();
+
+        if let Some(last) = final_structure(structure, &simulation)? {
+            let write = || last.write(File::create(&flags.output)?, Format::of(&flags.output));
+            write().with_context(|| format!("could not write {}", flags.output.display()))?;
+            report::timing(&mut stdout(), &simulation, structure.atoms.len(), flags.steps)?;
+            writeln!(stdout(), "the final structure is in {}", flags.output.display())?;
+        }
+        Ok(())
+    }
+}
+
+/// Finds a bad path before the run and not after it, and leaves the path as it was.
+fn check_writable(path: &Path) -> Result<()> {
+    let probe = || match File::create_new(path) {
+        Ok(_) => std::fs::remove_file(path),
+        Err(_) => File::options().append(true).open(path).map(drop),
+    };
+    probe().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// On rank 0, the starting structure with its atoms where they are now.
+fn final_structure<R: Real>(
+    start: &Structure,
+    simulation: &Simulation<R>,
+) -> Result<Option<Structure>> {
+    let comm = &simulation.comm;
+    let gathered = (
+        comm.gather(comm.positions())?,
+        comm.gather(comm.images())?,
+        comm.gather(simulation.velocities)?,
+    );
+    let (Some(positions), Some(images), Some(velocities)) = gathered else { return Ok(None) };
+    let mut last = Structure { has_velocities: true, ..start.clone() };
+    for atom in &mut last.atoms {
+        let row = positions
+            .ids
+            .binary_search(&atom.id)
+            .ok()
+            .with_context(|| format!("atom {} is lost", atom.id))?;
+        atom.position = positions.values[row].map(R::to_f64);
+        atom.velocity = velocities.values[row].map(R::to_f64);
+        atom.image = images.values[row];
+    }
+    Ok(Some(last))
+}

@@ -1,0 +1,215 @@
+//! Chooses the model for a structure, from the flags, the file and defaults in that order.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use halocline_examples::dynamics::{FinnisSinclair, Model, PairParameters, Potential};
+use halocline_examples::lattice::Lattice;
+use halocline_examples::launch::{not_negative, positive};
+use halocline_examples::source::{Source, thermalise};
+use halocline_structure::{Atom, LennardJones, Structure};
+
+use crate::spacing::closest_pair;
+use crate::units::Units;
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// The interaction. Bonds and charges are not used
+    #[arg(long, value_enum, default_value_t = Style::Lj)]
+    potential: Style,
+    /// The units [default: metal for eam, gro for .gro, those in a data file's title, or lj]
+    #[arg(long, value_enum)]
+    units: Option<Units>,
+    /// Lennard-Jones's well depth [default: from Pair Coeffs, or 1]
+    #[arg(long, value_parser = not_negative)]
+    epsilon: Option<f64>,
+    /// Lennard-Jones's diameter [default: from Pair Coeffs, or 1, or less if atoms would overlap]
+    #[arg(long, value_parser = positive)]
+    sigma: Option<f64>,
+    /// Lennard-Jones's cutoff [default: 2.5 sigma]
+    #[arg(long, value_parser = positive)]
+    cutoff: Option<f64>,
+    /// How much farther than the cutoff lists and ghosts reach [default: 0.3 sigma, or 1 for eam]
+    #[arg(long, value_parser = not_negative)]
+    skin: Option<f64>,
+    /// The time step [default: 0.005 of the model's natural time, or less for fast atoms]
+    #[arg(long, value_parser = positive)]
+    timestep: Option<f64>,
+    /// Draw velocities at this temperature [default: the file's, or kT = 1.44 epsilon, or 3000 K for eam]
+    #[arg(long, value_parser = not_negative)]
+    temperature: Option<f64>,
+    /// The seed of those velocities
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Style {
+    /// Lennard-Jones, shifted to zero at the cutoff
+    Lj,
+    /// Finnis and Sinclair's embedded-atom model of tungsten
+    Eam,
+}
+
+/// A run, ready to start.
+pub struct Setup {
+    pub structure: Structure,
+    pub model: Model,
+    pub units: Units,
+    /// Says what the potential is, and where its parameters came from.
+    pub description: String,
+    /// The file's types that occur, rising.
+    kinds: Vec<u32>,
+}
+
+/// A potential, and the scales that the other defaults follow.
+struct Interaction {
+    potential: Potential,
+    description: String,
+    length: f64,
+    energy: f64,
+    skin: f64,
+    thermal_energy: f64,
+    mass: f64,
+}
+
+impl Setup {
+    pub fn new(source: &Source, flags: &ModelFlags) -> Result<Self> {
+        let is_eam = flags.potential == Style::Eam;
+        let mut structure = source.structure(if is_eam {
+            Lattice::tungsten()
+        } else {
+            Lattice::lennard_jones()
+        })?;
+        let implied =
+            if source.is_gro() { Some(Units::Gro) } else { Units::in_title(&structure.title) };
+        let units =
+            flags.units.or(implied).unwrap_or(if is_eam { Units::Metal } else { Units::Lj });
+        let kinds =
+            Vec::from_iter(structure.atoms.iter().map(|atom| atom.kind).collect::<BTreeSet<_>>());
+        let interaction = if is_eam {
+            tungsten(flags, units)?
+        } else {
+            lennard_jones(flags, &structure, &kinds)?
+        };
+
+        let factors = units.factors();
+        let mass_of =
+            |kind: &u32| structure.masses.get(kind).unwrap_or(&interaction.mass) * factors.mass;
+        let masses: Vec<f64> = kinds.iter().map(mass_of).collect();
+        ensure!(masses.iter().all(|&mass| mass > 0.0), "every mass must be positive");
+        if flags.temperature.is_some() || !structure.has_velocities {
+            let thermal_energy =
+                flags.temperature.map_or(interaction.thermal_energy, |t| t * factors.boltzmann);
+            thermalise(
+                &mut structure.atoms,
+                |atom| masses[index_of(&kinds, atom)],
+                thermal_energy,
+                flags.seed,
+            );
+        }
+
+        let Interaction { potential, description, length, energy, skin, .. } = interaction;
+        let lightest = masses.iter().copied().fold(f64::INFINITY, f64::min);
+        let fastest =
+            structure.atoms.iter().flat_map(|atom| atom.velocity).map(f64::abs).fold(0.0, f64::max);
+        let natural = (0.005 * length * (lightest / energy).sqrt()).min(0.04 * length / fastest);
+        let timestep = flags.timestep.unwrap_or(if natural.is_finite() { natural } else { 0.005 });
+        let model = Model { potential, masses, timestep, skin: flags.skin.unwrap_or(skin) };
+        Ok(Self { structure, model, units, description, kinds })
+    }
+
+    /// An atom's type in the model.
+    pub fn type_of(&self, atom: &Atom) -> u32 {
+        index_of(&self.kinds, atom) as u32
+    }
+}
+
+fn index_of(kinds: &[u32], atom: &Atom) -> usize {
+    kinds.partition_point(|&kind| kind < atom.kind)
+}
+
+fn tungsten(flags: &ModelFlags, units: Units) -> Result<Interaction> {
+    ensure!(units == Units::Metal, "--potential eam is in metal units, but these are {units}");
+    ensure!(
+        flags.epsilon.or(flags.sigma).or(flags.cutoff).is_none(),
+        "--epsilon, --sigma and --cutoff are for --potential lj"
+    );
+    Ok(Interaction {
+        potential: Potential::FinnisSinclair(FinnisSinclair::TUNGSTEN),
+        description: "Finnis-Sinclair tungsten".into(),
+        length: 2.74,
+        energy: 1.0,
+        skin: 1.0,
+        thermal_energy: 3000.0 * units.factors().boltzmann,
+        mass: 183.84,
+    })
+}
+
+fn lennard_jones(flags: &ModelFlags, structure: &Structure, kinds: &[u32]) -> Result<Interaction> {
+    const MOST_TYPES: usize = 1000;
+    ensure!(
+        kinds.len() <= MOST_TYPES,
+        "the atoms have {} types, but the limit is {MOST_TYPES}",
+        kinds.len()
+    );
+    let is_usable = |pair: &LennardJones| pair.epsilon >= 0.0 && pair.sigma >= 0.0;
+    let in_file: Option<Vec<_>> = kinds
+        .iter()
+        .map(|kind| structure.lennard_jones.get(kind).copied().filter(is_usable))
+        .collect();
+    // Bonded atoms lie deep inside each other's diameter, and this program has no exclusions.
+    let in_file =
+        in_file.filter(|all| structure.n_bonds == 0 && all.iter().any(|pair| pair.sigma > 0.0));
+    let (mut by_type, note) = match in_file {
+        Some(by_type) => (by_type, ", mixed from the file's Pair Coeffs"),
+        None => {
+            let (sigma, note) =
+                flags.sigma.map_or_else(|| default_sigma(structure), |sigma| Ok((sigma, "")))?;
+            (vec![LennardJones { epsilon: 1.0, sigma }; kinds.len()], note)
+        }
+    };
+    for pair in &mut by_type {
+        *pair = LennardJones {
+            epsilon: flags.epsilon.unwrap_or(pair.epsilon),
+            sigma: flags.sigma.unwrap_or(pair.sigma),
+        };
+    }
+
+    let [epsilon, sigma] =
+        by_type.iter().fold([0.0, 0.0], |[e, s], pair| [pair.epsilon.max(e), pair.sigma.max(s)]);
+    let cutoff = flags.cutoff.unwrap_or(2.5 * sigma);
+    let mix = |a: &LennardJones, b: &LennardJones| PairParameters {
+        epsilon: (a.epsilon * b.epsilon).sqrt(),
+        sigma: (a.sigma * b.sigma).sqrt(),
+        cutoff,
+    };
+    Ok(Interaction {
+        potential: Potential::LennardJones(
+            by_type.iter().map(|a| by_type.iter().map(|b| mix(a, b)).collect()).collect(),
+        ),
+        description: format!("Lennard-Jones, epsilon {epsilon:.4}, sigma {sigma:.4}{note}"),
+        length: by_type
+            .iter()
+            .map(|pair| pair.sigma)
+            .filter(|&sigma| sigma > 0.0)
+            .fold(sigma, f64::min),
+        energy: epsilon,
+        skin: 0.3 * sigma,
+        thermal_energy: 1.44 * epsilon,
+        mass: 1.0,
+    })
+}
+
+fn default_sigma(structure: &Structure) -> Result<(f64, &'static str)> {
+    // Closer than this, a pair's energy would blow the structure apart.
+    const CLOSEST_IN_A_FLUID: f64 = 0.75;
+    let closest = closest_pair(structure);
+    ensure!(closest > 1e-9, "two atoms are at the same place, or at periodic images of it");
+    if closest >= CLOSEST_IN_A_FLUID {
+        return Ok((1.0, ""));
+    }
+    Ok((closest / 2f64.powf(1.0 / 6.0), ", which puts the closest pair at the minimum"))
+}

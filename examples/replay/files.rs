@@ -1,0 +1,49 @@
+//! Cases that only read a structure file.
+
+use std::path::Path;
+
+use anyhow::Result;
+use halocline::Real;
+use halocline_examples::launch::{Program, Rank};
+use halocline_structure::{Atom, Structure};
+use serde_json::json;
+
+use crate::{Flags, table};
+
+struct Files<'a> {
+    structure: Structure,
+    output: &'a Path,
+}
+
+pub fn replay(file: &Path, flags: &Flags) -> Result<()> {
+    // It goes through the ranks only so that, under MPI, one process writes.
+    flags
+        .launch
+        .run(&Files { structure: Structure::read(&flags.input.join(file))?, output: &flags.output })
+}
+
+impl Program for Files<'_> {
+    fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
+        if !rank.is_first() {
+            return Ok(());
+        }
+        let row = |atom: &Atom| {
+            let values = [
+                &[atom.kind.into(), atom.charge][..],
+                &atom.position,
+                &atom.velocity,
+                &atom.image.map(f64::from),
+            ];
+            (atom.id, values.concat())
+        };
+        let columns = "id type charge x y z vx vy vz image_a image_b image_c";
+        table::write(
+            &self.output.join("atoms.txt"),
+            columns,
+            self.structure.atoms.iter().map(row),
+        )?;
+        let result =
+            json!({"box": {"origin": self.structure.origin, "vectors": self.structure.vectors}});
+        Ok(std::fs::write(self.output.join("result.json"), format!("{result}\n"))?)
+    }
+}

@@ -1,0 +1,48 @@
+//! Runs a reference case, and writes what the engine makes of it. `docs/testing.md` has the formats.
+#![forbid(unsafe_code)]
+
+mod case;
+mod dynamics;
+mod files;
+mod ghosts;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use halocline_examples::launch::{self, Launch};
+
+use crate::case::Case;
+
+/// Runs the reference case in one folder, and writes its results into another.
+#[derive(Parser, Debug)]
+#[command(name = "replay")]
+struct Flags {
+    /// The folder with case.json and the atoms
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// The folder for the results
+    #[arg(value_name = "OUT")]
+    output: PathBuf,
+    /// Split each exchange, and in dynamics compute the interior meanwhile
+    #[arg(long)]
+    overlap: bool,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+fn main() -> ExitCode {
+    launch::main(|| {
+        let flags = Flags::parse();
+        let case = Case::read(&flags.input.join("case.json"))?;
+        std::fs::create_dir_all(&flags.output)
+            .with_context(|| format!("could not make {}", flags.output.display()))?;
+        match case {
+            Case::Ghosts(case) => ghosts::replay(case, &flags),
+            Case::Dynamics(case) => dynamics::replay(case, &flags),
+            Case::FileGro { file } | Case::FileLammpsData { file } => files::replay(&file, &flags),
+        }
+    })
+}

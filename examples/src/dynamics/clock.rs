@@ -1,0 +1,59 @@
+//! Where a run's time goes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use halocline::{Device, Result};
+
+/// A part of a time step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Section {
+    Forces,
+    Exchange,
+    Overlapped,
+    Neighbours,
+    Rebuild,
+    SkinCheck,
+    Integration,
+    Output,
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Forces => "pair forces",
+            Self::Exchange => "forward and reverse",
+            Self::Overlapped => "forces and exchanges",
+            Self::Neighbours => "neighbour lists",
+            Self::Rebuild => "rebuild",
+            Self::SkinCheck => "skin check",
+            Self::Integration => "integration",
+            Self::Output => "output",
+        })
+    }
+}
+
+/// Gives each stretch of time to the section that it ends with.
+#[derive(Debug)]
+pub struct Clock {
+    device: Device,
+    last: Instant,
+    /// The time so far.
+    pub totals: BTreeMap<Section, Duration>,
+}
+
+impl Clock {
+    pub(super) fn start(device: &Device) -> Self {
+        Self { device: device.clone(), last: Instant::now(), totals: BTreeMap::new() }
+    }
+
+    /// Waits for the device, since its work would otherwise count for the next section.
+    pub(super) fn lap(&mut self, section: Section) -> Result<()> {
+        self.device.synchronize()?;
+        let now = Instant::now();
+        *self.totals.entry(section).or_default() += now - std::mem::replace(&mut self.last, now);
+        Ok(())
+    }
+}

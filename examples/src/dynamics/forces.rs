@@ -1,0 +1,163 @@
+//! Forces, and the exchanges that they need.
+
+use std::ops::Range;
+
+use halocline::{Buffer, Communicator, Field, Mut, NumericFields, Real, Result};
+use halocline_example_kernels::pairs::{self, Density, Embed, Forces, LennardJones, Tally};
+
+use super::clock::{Clock, Section};
+use super::{FinnisSinclair, NeighbourLists, PairParameters, Potential};
+
+/// A potential, with what it keeps on the device.
+enum Kind<R: Real> {
+    LennardJones { coefficients: Buffer<[R; 4]> },
+    FinnisSinclair { model: FinnisSinclair, densities: Field<R>, slopes: Field<R> },
+}
+
+pub(super) struct ForceField<R: Real> {
+    kind: Kind<R>,
+    types: Field<u32>,
+    pub forces: Field<[R; 3]>,
+    pub tallies: Field<Tally>,
+    pub lists: NeighbourLists,
+}
+
+/// What one evaluation works with.
+pub(super) struct Pass<'a, R: Real> {
+    pub comm: &'a mut Communicator<R>,
+    pub clock: &'a mut Clock,
+    pub overlap: bool,
+}
+
+impl<R: Real> ForceField<R> {
+    pub fn new(
+        comm: &mut Communicator<R>,
+        potential: &Potential,
+        types: Field<u32>,
+        skin: f64,
+    ) -> Result<Self> {
+        let kind = match potential {
+            Potential::LennardJones(pairs) => {
+                let mut coefficients = Buffer::wide(comm.device(), pairs.len(), pairs.len())?;
+                coefficients
+                    .write(&pairs.iter().flatten().map(coefficients_of).collect::<Vec<_>>())?;
+                Kind::LennardJones { coefficients }
+            }
+            &Potential::FinnisSinclair(model) => Kind::FinnisSinclair {
+                model,
+                densities: comm.add_scratch("density")?,
+                slopes: comm.add_scratch("slope")?,
+            },
+        };
+        let lists = NeighbourLists::new(comm.device(), potential.cutoff() + skin)?;
+        Ok(Self {
+            kind,
+            types,
+            forces: comm.add_scratch("force")?,
+            tallies: comm.add_scratch("tally")?,
+            lists,
+        })
+    }
+
+    pub fn densities(&self) -> Option<Field<R>> {
+        match self.kind {
+            Kind::LennardJones { .. } => None,
+            Kind::FinnisSinclair { densities, .. } => Some(densities),
+        }
+    }
+
+    /// Leaves the owned particles with their forces and, if asked, their tallies.
+    pub fn compute(
+        &self,
+        pass: &mut Pass<R>,
+        ghosts_are_current: bool,
+        with_tallies: bool,
+    ) -> Result<()> {
+        let (device, x) = (pass.comm.device().clone(), pass.comm.positions());
+        let stale = Some(x).filter(|_| !ghosts_are_current);
+        let tallies = Some(self.tallies).filter(|_| with_tallies);
+        let (outputs, results) =
+            ((Mut(self.forces), Mut(self.tallies)), (self.forces, tallies.as_slice()));
+        let with_tallies = u32::from(with_tallies);
+        match self.kind {
+            Kind::LennardJones { ref coefficients } => {
+                pass.over_pairs(stale, results, |comm, rows| {
+                    let (x, types, (forces, tallies)) = comm.borrow((x, self.types, outputs))?;
+                    let output = Forces { forces, tallies, with_tallies };
+                    let (neighbours, coefficients) = (self.lists.of(x), coefficients.view());
+                    device.launch_range(
+                        rows,
+                        LennardJones { neighbours, types, coefficients, output },
+                    )
+                })
+            }
+            Kind::FinnisSinclair { model, densities, slopes } => {
+                let [a, c, d] = [model.a, model.c, model.d].map(R::from_f64);
+                pass.over_pairs(stale, densities, |comm, rows| {
+                    let (x, densities) = comm.borrow((x, Mut(densities)))?;
+                    device
+                        .launch_range(rows, Density { neighbours: self.lists.of(x), d, densities })
+                })?;
+                let views = pass.comm.borrow((densities, Mut(slopes)))?;
+                device.launch(views.0.owned(), Embed { densities: views.0, a, slopes: views.1 })?;
+                pass.clock.lap(Section::Forces)?;
+                pass.over_pairs(Some(slopes), results, |comm, rows| {
+                    let (x, densities, slopes, (forces, tallies)) =
+                        comm.borrow((x, densities, slopes, outputs))?;
+                    let (neighbours, polynomial) =
+                        (self.lists.of(x), model.polynomial.map(R::from_f64));
+                    let output = Forces { forces, tallies, with_tallies };
+                    device.launch_range(
+                        rows,
+                        pairs::FinnisSinclair {
+                            neighbours,
+                            densities,
+                            slopes,
+                            a,
+                            d,
+                            c,
+                            polynomial,
+                            output,
+                        },
+                    )
+                })
+            }
+        }
+    }
+}
+
+impl<R: Real> Pass<'_, R> {
+    /// Forwards a field, if there is one, runs a pair kernel on every row, and sums its results back.
+    fn over_pairs(
+        &mut self,
+        stale: Option<impl halocline::Fields>,
+        results: impl NumericFields,
+        launch: impl Fn(&mut Communicator<R>, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { comm, clock, .. } = self;
+        let (interior, local) = (comm.interior(), comm.local());
+        if !self.overlap {
+            stale.into_iter().try_for_each(|fields| comm.forward(fields))?;
+            clock.lap(Section::Exchange)?;
+            launch(comm, 0..local)?;
+            clock.lap(Section::Forces)?;
+            comm.reverse_sum(results)?;
+            return clock.lap(Section::Exchange);
+        }
+        // The interior needs no ghosts. Half of it hides the forward, and half the reverse.
+        let forward = stale.map(|fields| comm.start_forward(fields)).transpose()?;
+        launch(comm, 0..interior / 2)?;
+        forward.map(|pending| comm.finish(pending)).transpose()?;
+        launch(comm, interior..local)?;
+        let reverse = comm.start_reverse_sum(results)?;
+        launch(comm, interior / 2..interior)?;
+        comm.finish(reverse)?;
+        clock.lap(Section::Overlapped)
+    }
+}
+
+fn coefficients_of<R: Real>(&PairParameters { epsilon, sigma, cutoff }: &PairParameters) -> [R; 4] {
+    let ratio6 = (sigma / cutoff).powi(6);
+    [4.0 * epsilon, sigma * sigma, cutoff * cutoff, 4.0 * epsilon * ratio6 * (ratio6 - 1.0)]
+        .map(R::from_f64)
+}

@@ -1,0 +1,171 @@
+//! Molecular dynamics at constant energy. Only counts and sums leave the device during a run.
+
+mod clock;
+mod forces;
+mod model;
+mod neighbours;
+
+use halocline::{Buffer, Builder, Communicator, Field, Mut, NewParticles, Real, Result};
+use halocline_example_kernels::integrate::{Drift, Kick, KineticTensor};
+use halocline_structure::Atom;
+
+pub use self::clock::{Clock, Section};
+use self::forces::{ForceField, Pass};
+pub use self::model::{FinnisSinclair, Model, PairParameters, Potential};
+pub use self::neighbours::NeighbourLists;
+
+/// Totals over all particles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Thermo {
+    /// The potential energy.
+    pub potential: f64,
+    /// The kinetic energy.
+    pub kinetic: f64,
+    /// In energy per volume: xx, yy, zz, xy, xz and yz.
+    pub pressure: [f64; 6],
+}
+
+/// One rank's part of a run.
+pub struct Simulation<R: Real> {
+    /// The particles.
+    pub comm: Communicator<R>,
+    /// Their velocities.
+    pub velocities: Field<[R; 3]>,
+    /// Whether exchanges run beside the forces of the interior.
+    pub overlap: bool,
+    /// Where the time of the steps went.
+    pub clock: Clock,
+    /// The rebuilds in those steps.
+    pub rebuilds: u64,
+    types: Field<u32>,
+    kinetic: Field<[f64; 6]>,
+    force_field: ForceField<R>,
+    masses: Buffer<f64>,
+    kick_factors: Buffer<R>,
+    timestep: R,
+}
+
+impl<R: Real> Simulation<R> {
+    /// Hands out rank 0's atoms, whose types `type_of` numbers from 0, and computes their forces.
+    pub fn new(
+        builder: Builder,
+        model: &Model,
+        atoms: &[Atom],
+        type_of: impl Fn(&Atom) -> u32,
+    ) -> Result<Self> {
+        let mut comm = builder.cutoff(model.potential.cutoff()).skin(model.skin).build::<R>()?;
+        let (device, velocities, types) =
+            (comm.device().clone(), comm.add_field("velocity")?, comm.add_ghost_field("type")?);
+        insert(&mut comm, atoms, velocities, Some((types, &type_of)))?;
+
+        let kick_factors: Vec<R> =
+            model.masses.iter().map(|mass| R::from_f64(0.5 * model.timestep / mass)).collect();
+        let mut simulation = Self {
+            force_field: ForceField::new(&mut comm, &model.potential, types, model.skin)?,
+            kinetic: comm.add_scratch("kinetic tensor")?,
+            masses: Buffer::from_slice(&device, &model.masses)?,
+            kick_factors: Buffer::from_slice(&device, &kick_factors)?,
+            timestep: R::from_f64(model.timestep),
+            clock: Clock::start(&device),
+            overlap: false,
+            rebuilds: 0,
+            comm,
+            velocities,
+            types,
+        };
+        simulation.update_forces(true)?;
+        (simulation.clock, simulation.rebuilds) = (Clock::start(&device), 0);
+        Ok(simulation)
+    }
+
+    /// One step of velocity Verlet. Pass `with_tallies` if [`thermo`](Self::thermo) is to follow.
+    pub fn step(&mut self, with_tallies: bool) -> Result<()> {
+        self.kick()?;
+        let device = self.comm.device().clone();
+        let (positions, velocities) =
+            self.comm.borrow((Mut(self.comm.positions()), self.velocities))?;
+        device.launch(positions.owned(), Drift { positions, velocities, time: self.timestep })?;
+        self.clock.lap(Section::Integration)?;
+        self.update_forces(with_tallies)?;
+        self.kick()
+    }
+
+    /// The totals, at the start or after a step with tallies.
+    pub fn thermo(&mut self) -> Result<Thermo> {
+        let device = self.comm.device().clone();
+        let (velocities, types, tensors) =
+            self.comm.borrow((self.velocities, self.types, Mut(self.kinetic)))?;
+        device.launch(
+            tensors.owned(),
+            KineticTensor { velocities, types, masses: self.masses.view(), tensors },
+        )?;
+        let (motion, tally) =
+            (self.comm.sum(self.kinetic)?, self.comm.sum(self.force_field.tallies)?);
+        self.clock.lap(Section::Output)?;
+        Ok(Thermo {
+            potential: tally[0],
+            kinetic: 0.5 * (motion[0] + motion[1] + motion[2]),
+            pressure: std::array::from_fn(|k| {
+                (motion[k] + tally[1 + k]) / self.comm.cell().volume()
+            }),
+        })
+    }
+
+    /// The forces.
+    pub fn forces(&self) -> Field<[R; 3]> {
+        self.force_field.forces
+    }
+
+    /// The densities of an embedded-atom model.
+    pub fn densities(&self) -> Option<Field<R>> {
+        self.force_field.densities()
+    }
+
+    fn update_forces(&mut self, with_tallies: bool) -> Result<()> {
+        let must_rebuild = self.comm.needs_rebuild()?;
+        self.clock.lap(Section::SkinCheck)?;
+        if must_rebuild {
+            self.comm.rebuild()?;
+            self.clock.lap(Section::Rebuild)?;
+            self.force_field.lists.build(&mut self.comm)?;
+            self.clock.lap(Section::Neighbours)?;
+            self.rebuilds += 1;
+        }
+        let mut pass = Pass { comm: &mut self.comm, clock: &mut self.clock, overlap: self.overlap };
+        self.force_field.compute(&mut pass, must_rebuild, with_tallies)
+    }
+
+    fn kick(&mut self) -> Result<()> {
+        let device = self.comm.device().clone();
+        let (velocities, forces, types) =
+            self.comm.borrow((Mut(self.velocities), self.forces(), self.types))?;
+        device.launch(
+            velocities.owned(),
+            Kick { velocities, forces, types, factors: self.kick_factors.view() },
+        )
+    }
+}
+
+/// A field of types, and how to find an atom's.
+pub type Types<'a> = (Field<u32>, &'a dyn Fn(&Atom) -> u32);
+
+/// Inserts the atoms on rank 0, and none on the others.
+pub fn insert<R: Real>(
+    comm: &mut Communicator<R>,
+    atoms: &[Atom],
+    velocities: Field<[R; 3]>,
+    types: Option<Types>,
+) -> Result<()> {
+    fn each<T>(atoms: &[Atom], value: impl Fn(&Atom) -> T) -> Vec<T> {
+        atoms.iter().map(value).collect()
+    }
+    let atoms = if comm.world().rank() == 0 { atoms } else { &[] };
+    let (ids, images) = (each(atoms, |atom| atom.id), each(atoms, |atom| atom.image));
+    let x = each(atoms, |atom| atom.position.map(R::from_f64));
+    let v = each(atoms, |atom| atom.velocity.map(R::from_f64));
+    let particles = NewParticles::new(&ids, &x).with(comm.images(), &images).with(velocities, &v);
+    match types {
+        Some((field, type_of)) => comm.insert(particles.with(field, &each(atoms, type_of))),
+        None => comm.insert(particles),
+    }
+}

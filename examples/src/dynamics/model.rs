@@ -1,0 +1,65 @@
+//! The physics of a run.
+
+/// How particles interact.
+#[derive(Clone, Debug)]
+pub enum Potential {
+    /// One row for each type, with an entry for each type. The energy is shifted to zero at the cutoff.
+    LennardJones(Vec<Vec<PairParameters>>),
+    /// An embedded-atom model.
+    FinnisSinclair(FinnisSinclair),
+}
+
+/// Lennard-Jones between two types.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct PairParameters {
+    pub epsilon: f64,
+    pub sigma: f64,
+    pub cutoff: f64,
+}
+
+/// `E = Σ_pairs (r - c)² (c0 + c1 r + c2 r²) - a Σ_i √ρ_i` with `ρ_i = Σ_j (r - d)²`, whose terms are
+/// zero beyond `c` and `d`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct FinnisSinclair {
+    pub a: f64,
+    pub d: f64,
+    pub c: f64,
+    pub polynomial: [f64; 3],
+}
+
+impl FinnisSinclair {
+    /// In eV and ångström, from Finnis and Sinclair, Phil. Mag. A 50, 45 (1984).
+    pub const TUNGSTEN: Self = Self {
+        a: 1.896373,
+        d: 4.400224,
+        c: 3.25,
+        polynomial: [47.1346499, -33.7665655, 6.2541999],
+    };
+}
+
+impl Potential {
+    /// The longest distance at which it acts.
+    pub fn cutoff(&self) -> f64 {
+        match self {
+            Self::LennardJones(pairs) => {
+                pairs.iter().flatten().map(|pair| pair.cutoff).fold(0.0, f64::max)
+            }
+            Self::FinnisSinclair(model) => model.c.max(model.d),
+        }
+    }
+}
+
+/// Everything but the particles.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// How they interact.
+    pub potential: Potential,
+    /// For each type from 0, its mass in energy × time² / length².
+    pub masses: Vec<f64>,
+    /// The time step.
+    pub timestep: f64,
+    /// How much farther than the cutoff ghosts and neighbour lists reach.
+    pub skin: f64,
+}

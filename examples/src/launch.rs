@@ -1,0 +1,167 @@
+//! The flags that every example has, and starting its ranks as threads or MPI processes.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use halocline::{Builder, Communicator, Device, Real, Routing, Transfer, World};
+
+/// Where and how a program runs.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Where it runs")]
+pub struct Launch {
+    /// The processor; cuda needs `--features cuda`
+    #[arg(long, value_enum, default_value_t = DeviceKind::Cpu)]
+    pub device: DeviceKind,
+    /// The number of threads as ranks [default: 4]
+    #[arg(long, value_name = "N")]
+    pub ranks: Option<usize>,
+    /// Take the processes of mpirun as ranks; needs `--features mpi`
+    #[arg(long)]
+    pub mpi: bool,
+    /// The GPU of every rank [default: the rank in its node, modulo the visible GPUs]
+    #[arg(long, value_name = "ORDINAL")]
+    pub gpu: Option<usize>,
+    /// The type of positions, velocities and forces
+    #[arg(long, value_enum, default_value_t = Precision::F64)]
+    pub precision: Precision,
+    /// The path between ranks: auto, direct, device-mpi or staged
+    #[arg(long, value_name = "PATH", default_value_t)]
+    pub transfer: Transfer,
+    /// How ghosts travel: one-hop or by-dimension
+    #[arg(long, default_value_t)]
+    pub routing: Routing,
+}
+
+/// The choices of `--device`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs)]
+pub enum DeviceKind {
+    Cpu,
+    Cuda,
+}
+
+/// The choices of `--precision`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs)]
+pub enum Precision {
+    F32,
+    F64,
+}
+
+/// What each rank does, in either precision.
+pub trait Program: Sync {
+    /// Runs one rank.
+    fn run<R: Real>(&self, rank: &Rank) -> Result<()>;
+}
+
+/// What a rank is given.
+#[derive(Debug)]
+pub struct Rank<'a> {
+    /// All the ranks.
+    pub world: World,
+    /// This rank's own device, with the examples' kernels loaded.
+    pub device: Device,
+    /// The flags.
+    pub launch: &'a Launch,
+}
+
+impl Rank<'_> {
+    /// Whether this is the rank that prints and writes.
+    pub fn is_first(&self) -> bool {
+        self.world.rank() == 0
+    }
+
+    /// A communicator's settings, as far as the flags give them.
+    pub fn builder(&self) -> Builder {
+        let builder = Communicator::builder(self.world.clone(), &self.device);
+        builder.transfer(self.launch.transfer).routing(self.launch.routing)
+    }
+}
+
+impl Launch {
+    /// Runs a program on all its ranks.
+    pub fn run(&self, program: &impl Program) -> Result<()> {
+        if self.mpi {
+            return self.run_process(program);
+        }
+        halocline::threads(self.ranks.unwrap_or(4), |world| Ok(self.run_rank(world, program)?))?;
+        Ok(())
+    }
+
+    fn run_rank(&self, world: World, program: &impl Program) -> Result<()> {
+        let device = match (self.device, self.gpu) {
+            (DeviceKind::Cpu, _) => Device::cpu(),
+            (DeviceKind::Cuda, Some(ordinal)) => Device::cuda(ordinal)?,
+            (DeviceKind::Cuda, None) => world.gpu()?,
+        };
+        device.load(halocline_example_kernels::PTX);
+        let rank = Rank { world, device, launch: self };
+        match self.precision {
+            Precision::F32 => program.run::<f32>(&rank),
+            Precision::F64 => program.run::<f64>(&rank),
+        }
+    }
+
+    #[cfg(feature = "mpi")]
+    fn run_process(&self, program: &impl Program) -> Result<()> {
+        use anyhow::{Context, ensure};
+        // CUDA-aware MPI looks for a context when it starts, before it can tell the rank in the node.
+        let mut launch = self.clone();
+        let mut _context = None;
+        if self.device == DeviceKind::Cuda {
+            let variables = [
+                "OMPI_COMM_WORLD_LOCAL_RANK",
+                "MPI_LOCALRANKID",
+                "MV2_COMM_WORLD_LOCAL_RANK",
+                "SLURM_LOCALID",
+            ];
+            let in_node =
+                variables.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
+            let visible = Device::cuda_count()?.max(1);
+            launch.gpu = self.gpu.or(in_node.map(|rank| rank % visible));
+            _context = launch.gpu.map(Device::cuda).transpose()?;
+        }
+        let universe = mpi::initialize().context("MPI was initialised already")?;
+        let world = World::from_mpi(&universe.world())?;
+        let (rank, size) = (world.rank(), world.size());
+        ensure!(
+            self.ranks.is_none_or(|ranks| ranks == size),
+            "--ranks differs from the {size} processes of mpirun"
+        );
+        launch.run_rank(world, program).with_context(|| format!("on rank {rank}"))
+    }
+
+    #[cfg(not(feature = "mpi"))]
+    fn run_process(&self, _: &impl Program) -> Result<()> {
+        anyhow::bail!("--mpi needs a build with `--features mpi`")
+    }
+}
+
+/// Starts logging, as `RUST_LOG` says, and prints a program's failure as one line.
+pub fn main(program: impl FnOnce() -> Result<()>) -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn")).init();
+    match program() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Parses a flag's value that must be positive and finite.
+pub fn positive(text: &str) -> Result<f64, String> {
+    not_negative(text)
+        .ok()
+        .filter(|&value| value > 0.0)
+        .ok_or("it must be a positive number".into())
+}
+
+/// Parses a flag's value that must be finite and not negative.
+pub fn not_negative(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
+        .ok_or("it must be a number from 0".into())
+}

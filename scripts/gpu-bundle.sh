@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Gathers the GPU tests and the examples into gpu-bundle/, for a host with a GPU but no Rust.
+#
+# usage: gpu-bundle.sh [REFERENCE_SET]
+#
+# Copy that folder to the host and run its gpu-tests.sh. FEATURES is "cuda,mpi" unless it is set; the
+# host then needs the MPI that this machine builds against.
+set -euo pipefail
+
+reference=${1:+$(realpath "$1")}
+cd "$(dirname "$0")/.."
+bundle=gpu-bundle
+rm -rf $bundle
+mkdir $bundle
+
+cargo build --release --features "${FEATURES:-cuda,mpi}" --message-format json-render-diagnostics \
+    --package halocline-examples --examples --package halocline-tests --test engine --test memory |
+    python3 -c 'import json, sys
+for message in map(json.loads, sys.stdin):
+    if message.get("executable"):
+        print(message["target"]["name"], message["executable"])' |
+    while read -r name path; do
+        strip --strip-debug -o "$bundle/$name" "$path"
+    done
+
+cp scripts/gpu-tests.sh scripts/check-reference.sh $bundle
+if [[ -n $reference ]]; then
+    cp -r --no-preserve=mode "$reference" $bundle/reference
+fi
+du -sh $bundle

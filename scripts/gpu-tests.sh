@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Runs the tests that need a GPU, from the folder that gpu-bundle.sh made.
+#
+# usage: gpu-tests.sh [PART...]
+#
+#   threads         the test suite, with threads as ranks
+#   reference       the reference cases, if the bundle has them
+#   sanitizer       compute-sanitizer over every kernel
+#   mpi             the test suite under mpirun
+#   mpi-reference   the reference cases under mpirun: direct, staged and mixed
+#   device-mpi      the test suite and the reference cases on that path; needs CUDA-aware MPI
+#   huge            a message over 2 GiB; needs 40 GB on the GPU and the host
+#
+# The default is the first three.
+set -uo pipefail
+cd "$(dirname "$0")" || exit
+
+export JOBS=${JOBS:-8}
+# Open MPI 4 and 5 refuse more processes than cores, unless they are told, and bind all jobs to the same ones.
+export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+
+suite() { # FILTER...
+    local status=0
+    for program in ./engine ./memory; do
+        timeout 500 $program --ignored --quiet --test-threads "$JOBS" "$@" || status=1
+    done
+    return $status
+}
+
+reference() { # WORLD PATH...
+    [[ -d reference ]] || { echo "skipped: the bundle has no reference cases"; return; }
+    ./check-reference.sh reference ./replay cuda "$@"
+}
+
+# Each process holds a context of its own, and they take turns on one GPU.
+mpi_reference() { # PATH...
+    local large
+    large=$(python3 -c 'import glob, json, math
+cases = {path[10:-10]: json.load(open(path)) for path in glob.glob("reference/*/*/case.json")}
+print("|".join(["files/"] + [name for name, case in cases.items() if math.prod(case.get("grid", [1])) > 8]))')
+    SKIP=$large reference mpi "$@"
+}
+
+sanitizer() {
+    local status=0 md=(./md --device cuda --melt 9 --steps 12 --ranks 2 --output /dev/null)
+    for tool in memcheck racecheck initcheck synccheck; do
+        local check=(timeout 300 compute-sanitizer --tool "$tool" --error-exitcode 1)
+        [[ $tool != memcheck ]] || check+=(--leak-check full)
+        echo "$tool"
+        {
+            "${check[@]}" "${md[@]}" --precision f32 &&
+                "${check[@]}" "${md[@]}" --potential eam --transfer staged --routing by-dimension --overlap &&
+                "${check[@]}" ./engine --ignored --skip mpi fields_of_any_layout every_kind_of_number the_bin_sort a_far_jump
+        } 2>&1 | grep -E '^=========.|^test result|^error' || status=1
+    done
+    return $status
+}
+
+(($# > 0)) || set -- threads reference sanitizer
+failed=()
+for part in "$@"; do
+    echo "== $part"
+    SECONDS=0
+    case $part in
+    threads) suite --skip mpi cuda ;;
+    reference) reference threads direct staged ;;
+    sanitizer) sanitizer ;;
+    mpi) JOBS=3 suite mpi::cuda the_job_cuda ;;
+    mpi-reference) JOBS=4 mpi_reference direct staged mixed ;;
+    device-mpi) JOBS=3 HALOCLINE_TEST_DEVICE_MPI=1 suite mpi::cuda && JOBS=4 mpi_reference device-mpi mixed ;;
+    huge) suite _huge ;;
+    *) echo "there is no such part" && false ;;
+    esac || failed+=("$part")
+    echo "== $part took $SECONDS s"
+done
+((${#failed[@]} == 0)) || { echo "FAILED: ${failed[*]}"; exit 1; }
+echo "all parts passed"

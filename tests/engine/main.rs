@@ -1,0 +1,56 @@
+//! The engine, through its public API.
+
+mod bad_input;
+mod collectives;
+mod device;
+mod exchanges;
+mod failures;
+mod geometry_hazards;
+mod paths;
+mod rebuilds;
+mod skin;
+mod split;
+mod transfer_hazards;
+
+use halocline::{Communicator, Field, Real, Result};
+use halocline_tests::Scenario;
+
+/// Rounding in a cell some ten units wide, after a few moves.
+fn rounding<R: Real>() -> f64 {
+    if size_of::<R>() == 4 { 1e-4 } else { 1e-12 }
+}
+
+/// The index of each row's particle.
+fn indices<R: Real>(comm: &Communicator<R>) -> Result<Vec<usize>> {
+    Ok(comm.read(comm.ids())?.into_iter().map(Scenario::index).collect())
+}
+
+/// Gives each owned row what `row` makes of its particle's index, and spoils the ghosts.
+fn fill<R: Real, T: bytemuck::Pod, const N: usize>(
+    comm: &mut Communicator<R>,
+    field: Field<T>,
+    row: impl Fn(usize) -> [T; N],
+) -> Result<()> {
+    let mut values: Vec<T> = indices(comm)?.into_iter().flat_map(row).collect();
+    bytemuck::cast_slice_mut::<T, u8>(&mut values[comm.owned() * N..]).fill(0xa5);
+    comm.write(field, &values)
+}
+
+/// Asserts that every row, ghosts included, is what `row` makes of its particle's index.
+#[track_caller]
+fn assert_rows<R: Real, T: bytemuck::Pod + PartialEq, const N: usize>(
+    comm: &Communicator<R>,
+    field: Field<T>,
+    row: impl Fn(usize) -> [T; N],
+) {
+    let expected: Vec<T> = indices(comm).unwrap().into_iter().flat_map(row).collect();
+    assert!(comm.read(field).unwrap() == expected, "some row of {field:?} is wrong");
+}
+
+/// For each owned row, how many copies of its particle there are on all ranks, itself included.
+fn copies<R: Real>(comm: &Communicator<R>, particles: usize) -> Result<Vec<u64>> {
+    let (rows, mut counts) = (indices(comm)?, vec![0; particles]);
+    rows.iter().for_each(|&index| counts[index] += 1);
+    let counts = comm.world().sum_each(&counts)?;
+    Ok(rows[..comm.owned()].iter().map(|&index| counts[index]).collect())
+}

@@ -1,0 +1,153 @@
+//! What the engine allocates and sends, counted with an allocator of this program's own.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell as Counter;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use halocline::{Cell, Communicator, NewParticles, Request, Result};
+use halocline_tests::{Host, Rank, Scenario, Variant, on_each_host};
+
+struct Counting;
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static ALLOCATIONS: Counter<usize> = const { Counter::new(0) });
+
+// SAFETY: it leaves all the work to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Keeps the other tests from allocating meanwhile.
+fn alone() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The bytes in use by the whole process, at a point that all ranks are at.
+fn live_bytes(rank: &Rank) -> Result<usize> {
+    rank.world.barrier()?;
+    Ok(rank.world.max(LIVE_BYTES.load(Relaxed) as u64)? as usize)
+}
+
+fn exchanges_allocate_nothing_once_their_mailboxes_are_sized(host: Host) {
+    let _alone = alone();
+    host.ranks(4, |rank| {
+        let on_device = Arc::new(AtomicUsize::new(0));
+        let counter = on_device.clone();
+        let count = move |request| {
+            counter.fetch_add(usize::from(request != Request::Launch), Relaxed);
+            false
+        };
+        let rank = Rank { device: rank.device.with_faults(count), ..rank };
+        for variant in Variant::all() {
+            let mut comm = Scenario::gas([2, 2, 1], 300).load::<f32>(&rank, variant)?.comm;
+            let (forces, wide) =
+                (comm.add_scratch::<[f64; 3]>("force")?, comm.add_scratch::<f32>(("wide", 16))?);
+            let mut step = || {
+                comm.forward((comm.positions(), wide))?;
+                comm.reverse_sum(forces)?;
+                let pending = comm.start_reverse_sum(wide)?;
+                comm.forward(comm.positions())?;
+                comm.finish(pending).map(drop)
+            };
+            step()?;
+            let before = (ALLOCATIONS.get(), on_device.load(Relaxed));
+            (0..30).try_for_each(|_| step())?;
+            assert_eq!((ALLOCATIONS.get(), on_device.load(Relaxed)), before, "{variant:?}");
+        }
+        Ok(())
+    });
+}
+
+on_each_host! {
+    exchanges_allocate_nothing_once_their_mailboxes_are_sized: mpi,
+}
+
+/// The most messages that any rank sends in an ordinary step with a rebuild, and the mean bytes that
+/// a rank holds, on a cubic grid of domains that each have the same particles.
+fn cost_of_a_rank(edge: usize) -> (u64, usize) {
+    let (cost, before) = (Mutex::new((0, 0)), LIVE_BYTES.load(Relaxed));
+    Host::CPU.ranks(edge.pow(3), |rank| {
+        let cell = Cell::orthogonal([4.0 * edge as f64; 3]);
+        let mut comm = Communicator::builder(rank.world.clone(), &rank.device)
+            .cell(cell)
+            .cutoff(1.0)
+            .build::<f64>()?;
+        let (forces, corner) =
+            (comm.add_scratch::<[f64; 3]>("force")?, comm.coordinates().map(|at| 4.0 * at as f64));
+        let x = Vec::from_iter(
+            (0..64)
+                .map(|k| [k % 4, k / 4 % 4, k / 16])
+                .map(|at| [0, 1, 2].map(|d| corner[d] + f64::from(at[d]) + 0.5)),
+        );
+        comm.insert(NewParticles::new(
+            &Vec::from_iter((0..64).map(|k| 64 * rank.index as u64 + k)),
+            &x,
+        ))?;
+        comm.rebuild()?;
+
+        comm.write_owned(
+            comm.positions(),
+            &Vec::from_iter(comm.read_owned(comm.positions())?.iter().map(|x| x.map(|x| x + 1.0))),
+        )?;
+        let sent_before = rank.world.messages_sent();
+        assert!(comm.needs_rebuild()?);
+        comm.rebuild()?;
+        comm.forward(comm.positions())?;
+        comm.reverse_sum(forces)?;
+        let sent = rank.world.messages_sent() - sent_before;
+        assert_eq!((comm.owned(), comm.ghosts(), comm.links().count()), (64, 152, 26));
+        let measured = (rank.world.max(sent)?, (live_bytes(&rank)? - before) / rank.world.size());
+        *cost.lock().unwrap() = measured;
+        Ok(())
+    });
+    cost.into_inner().unwrap()
+}
+
+#[test]
+fn a_rank_costs_no_more_among_512_than_among_27() {
+    let _alone = alone();
+    let ((few_messages, few_bytes), (many_messages, many_bytes)) =
+        (cost_of_a_rank(3), cost_of_a_rank(8));
+    // Six rounds with 26 neighbours, and two reductions with a parent and eight children.
+    assert_eq!([few_messages, many_messages], [6 * 26 + 2 * 9; 2]);
+    assert!(many_bytes <= few_bytes + few_bytes / 50, "{many_bytes} bytes against {few_bytes}");
+}
+
+#[test]
+fn memory_follows_the_particles_that_a_rank_holds_now() {
+    let _alone = alone();
+    let before = LIVE_BYTES.load(Relaxed);
+    Host::CPU.ranks(2, |rank| {
+        let mut comm = rank.cube(Variant::DEFAULT).grid([2, 1, 1]).build::<f64>()?;
+        for round in 0..200 {
+            let ids = Vec::from_iter((0..250).map(|k| 500 * round + 250 * rank.index as u64 + k));
+            comm.insert(NewParticles::new(&ids, &[[4.5, 5.0, 5.0]; 250]))?;
+            comm.rebuild()?;
+        }
+        // Each of 100,000 particles is owned by rank 0, and a ghost on rank 1.
+        let grown = live_bytes(&rank)? - before;
+        assert!(grown < 200_000 * 300, "{grown} bytes");
+
+        comm.write_owned(comm.positions(), &vec![[2.5, 5.0, 5.0]; comm.owned()])?;
+        comm.rebuild()?;
+        let settled = live_bytes(&rank)? - before;
+        assert!(settled < 100_000 * 200, "{settled} bytes");
+        Ok(())
+    });
+}

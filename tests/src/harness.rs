@@ -1,0 +1,124 @@
+//! Runs a test's ranks on one kind of device and world.
+
+use std::time::Duration;
+
+use halocline::{Builder, Cell, Communicator, Device, Path, RankResult, Routing, Transfer, World};
+
+/// Where a test runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    /// On a GPU, or else on the CPU.
+    pub cuda: bool,
+    /// With MPI processes, or else with threads.
+    pub mpi: bool,
+}
+
+/// One way of moving data.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Variant {
+    pub transfer: Transfer,
+    pub ranks_per_node: usize,
+    pub chunk_bytes: usize,
+    pub routing: Routing,
+}
+
+impl Variant {
+    /// The fastest path there is, in one hop.
+    pub const DEFAULT: Self = Self {
+        transfer: Transfer::Auto,
+        ranks_per_node: usize::MAX,
+        chunk_bytes: 2 << 20,
+        routing: Routing::OneHop,
+    };
+    /// Staged, in one hop.
+    pub const STAGED: Self = Self { transfer: Transfer::Only(Path::Staged), ..Self::DEFAULT };
+
+    /// The fastest path, the one between nodes, a mix of both, and staged in many small chunks.
+    pub const PATHS: [Self; 4] = [
+        Self::DEFAULT,
+        Self { ranks_per_node: 1, ..Self::DEFAULT },
+        Self { ranks_per_node: 2, ..Self::DEFAULT },
+        Self { chunk_bytes: 1000, ..Self::STAGED },
+    ];
+
+    /// Each of [`PATHS`](Self::PATHS) with each routing.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        [Routing::OneHop, Routing::ByDimension]
+            .into_iter()
+            .flat_map(|routing| Self::PATHS.map(|path| Self { routing, ..path }))
+    }
+}
+
+/// What a test's rank is given.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Rank {
+    pub world: World,
+    pub device: Device,
+    pub index: usize,
+}
+
+impl Rank {
+    /// The settings of a communicator that moves data in one way.
+    pub fn builder(&self, variant: Variant) -> Builder {
+        let Variant { transfer, ranks_per_node, chunk_bytes, routing } = variant;
+        let builder = Communicator::builder(self.world.clone(), &self.device);
+        builder
+            .transfer(transfer)
+            .ranks_per_node(ranks_per_node)
+            .chunk_bytes(chunk_bytes)
+            .routing(routing)
+    }
+
+    /// As [`builder`](Self::builder), with a periodic cube of edge 10 and a cutoff of 1.5.
+    pub fn cube(&self, variant: Variant) -> Builder {
+        self.builder(variant).cell(Cell::orthogonal([10.0; 3])).cutoff(1.5)
+    }
+}
+
+impl Host {
+    /// Threads on the CPU.
+    pub const CPU: Self = Self { cuda: false, mpi: false };
+
+    /// Runs a test's body: here, or in each process of a new MPI job.
+    pub fn run(cuda: bool, mpi: bool, test: fn(Self)) {
+        let _ = env_logger::builder().is_test(true).try_init();
+        let host = Self { cuda, mpi };
+        // Holding the context spares each group of ranks the time to make it again.
+        let test = || drop((host.device(), test(host)));
+        #[cfg(feature = "mpi")]
+        if mpi {
+            return crate::processes::in_job(test);
+        }
+        test();
+    }
+
+    /// A device of this host, with the examples' kernels.
+    pub fn device(self) -> Device {
+        let device = if self.cuda { Device::cuda(0).expect("a GPU") } else { Device::cpu() };
+        device.load(halocline_example_kernels::PTX);
+        device
+    }
+
+    /// Runs ranks in a new world, and panics if any fails. Under MPI there may be up to four.
+    pub fn ranks(self, count: usize, body: impl Fn(Rank) -> RankResult<()> + Sync) {
+        let run = |world: World| {
+            // So that a test which would hang fails instead.
+            world.set_deadline(Duration::from_secs(60));
+            body(Rank { index: world.rank(), world, device: self.device() })
+        };
+        #[cfg(feature = "mpi")]
+        if self.mpi {
+            return crate::processes::ranks(count, run);
+        }
+        if let Err(error) = halocline::threads(count, run) {
+            panic!("{error}: {error:?}");
+        }
+    }
+
+    /// The most ranks that a test should ask for, if it would like `wanted`.
+    pub fn at_most(self, wanted: usize) -> usize {
+        if self.mpi { wanted.min(4) } else { wanted }
+    }
+}
