@@ -97,8 +97,8 @@ pub enum Error {
     #[error("{call} failed: {description} (CUDA error {code})")]
     Cuda { call: String, code: i32, description: String },
 
-    #[error("{call} failed: {description}")]
-    Mpi { call: &'static str, description: String },
+    #[error("{call} failed: {description} (MPI error class {class})")]
+    Mpi { call: &'static str, class: i32, description: String },
 
     #[error("{kernel} was given a view of another device's memory")]
     WrongDevice { kernel: &'static str },

@@ -94,7 +94,7 @@ impl Frames {
     pub fn poll(&mut self, mut deliver: impl FnMut(usize, Call, Vec<u8>)) -> Result<()> {
         let mut index = 0;
         while let Some(frame) = self.outgoing.get_mut(index) {
-            if frame.request.test()?.is_some() {
+            if frame.request.test()? {
                 recycle(&mut self.spare, self.outgoing.swap_remove(index).bytes);
             } else {
                 index += 1;
@@ -105,14 +105,13 @@ impl Frames {
         let mut index = 0;
         while let Some(peer) = self.incoming.get(index).map(|frame| frame.peer) {
             let is_next = self.incoming[..index].iter().all(|earlier| earlier.peer != peer);
-            if !is_next || self.incoming[index].request.test()?.is_none() {
+            if !is_next || !self.incoming[index].request.test()? {
                 index += 1;
                 continue;
             }
             let bytes = self.incoming.remove(index).bytes;
-            let cut_short = || Error::Mpi {
-                call: "MPI_Imrecv",
-                description: format!("rank {peer} sent a frame with no header"),
+            let cut_short = || {
+                Error::invalid("the size of a message", bytes.len(), "at least that of its header")
             };
             let (header, body) =
                 bytes.split_at_checked(size_of::<Header>()).ok_or_else(cut_short)?;

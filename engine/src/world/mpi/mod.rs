@@ -127,7 +127,7 @@ impl MpiWire {
             for peer in self.contacts.keys().copied().collect::<Vec<_>>() {
                 self.say_farewell(peer, &Ending::Finished)?;
             }
-            self.parcels.retain_mut(|(_, request)| !matches!(request.test(), Ok(Some(_))));
+            self.parcels.retain_mut(|(_, request)| !matches!(request.test(), Ok(true)));
             if self.frames.unsent().is_none()
                 && self.contacts.values().all(|contact| contact.has_ended)
             {
@@ -194,16 +194,17 @@ impl Wire for MpiWire {
 
     fn advance(&mut self) -> Result<()> {
         let mut index = 0;
-        while let Some((_, request)) = self.parcels.get_mut(index) {
-            let Some(outcome) = request.test().transpose() else {
-                index += 1;
-                continue;
+        while let Some((parcel, request)) = self.parcels.get_mut(index) {
+            let fits = match parcel.direction {
+                Direction::Send => request.test()?.then_some(true),
+                Direction::Receive => request.test_size(parcel.range.len())?,
             };
-            // A request that has failed is complete too.
-            let (parcel, _) = self.parcels.swap_remove(index);
-            let status = outcome?;
-            if parcel.direction == Direction::Receive && status.bytes()? != parcel.range.len() {
-                return Err(mismatch(parcel.call, parcel.peer, parcel.call));
+            match fits.map(|fits| (fits, self.parcels.swap_remove(index).0)) {
+                Some((false, parcel)) => {
+                    return Err(mismatch(parcel.call, parcel.peer, parcel.call));
+                }
+                Some(_) => {}
+                None => index += 1,
             }
         }
         Ok(())
