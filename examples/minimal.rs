@@ -16,14 +16,13 @@ impl Kernel for Drift<'_> {
 
 fn main() -> halocline::Result<()> {
     let counts = halocline::threads(4, |world| {
-        let (device, cell) = (Device::cpu(), Cell::orthogonal([10.0; 3]));
         let ids: Vec<u64> = (0..1000).skip(world.rank()).step_by(world.size()).collect();
-        let x: Vec<_> =
-            ids.iter().map(|i| [i % 10, i / 10 % 10, i / 100].map(|k| k as f32)).collect();
+        let x: Vec<_> = ids.iter().map(|i| [1, 10, 100].map(|k| (i / k % 10) as f32)).collect();
         let v: Vec<_> = x.iter().map(|x| [x[1].sin(), x[2].sin(), x[0].sin()]).collect();
 
-        let mut comm =
-            Communicator::builder(world, &device).cell(cell).cutoff(2.5).skin(0.3).build()?;
+        let device = Device::cpu();
+        let builder = Communicator::builder(world, &device).cell(Cell::orthogonal([10.0; 3]));
+        let mut comm = builder.cutoff(2.5).skin(0.3).build::<f32>()?;
         let velocity = comm.add_field::<[f32; 3]>("velocity")?; // moves with its particle
         comm.insert(NewParticles::new(&ids, &x).with(velocity, &v))?; // from any rank, anywhere
         for _ in 0..1000 {

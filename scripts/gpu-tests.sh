@@ -63,7 +63,7 @@ for part in "$@"; do
     echo "== $part"
     SECONDS=0
     case $part in
-    threads) suite --skip mpi cuda ;;
+    threads) suite --skip mpi cuda && JOBS=1 suite _alone ;;
     reference) reference threads direct staged ;;
     sanitizer) sanitizer ;;
     mpi) JOBS=3 suite mpi::cuda the_job_cuda ;;

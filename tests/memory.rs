@@ -65,7 +65,8 @@ fn exchanges_allocate_nothing_once_their_mailboxes_are_sized(host: Host) {
                 comm.forward(comm.positions())?;
                 comm.finish(pending).map(drop)
             };
-            step()?;
+            // A batching device makes its graphs when it meets each half of the mailboxes again.
+            (0..6).try_for_each(|_| step())?;
             let before = (ALLOCATIONS.get(), on_device.load(Relaxed));
             (0..30).try_for_each(|_| step())?;
             assert_eq!((ALLOCATIONS.get(), on_device.load(Relaxed)), before, "{variant:?}");

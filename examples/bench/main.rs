@@ -171,6 +171,7 @@ impl Benchmark {
             "precision": std::any::type_name::<R>(),
             "path": path,
             "routing": routing.to_string(),
+            "batched": !self.flags.launch.unbatched,
             "mpi": self.flags.launch.mpi,
         });
         more.into_iter().for_each(|(key, value)| line[key] = value.into());

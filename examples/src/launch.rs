@@ -31,6 +31,9 @@ pub struct Launch {
     /// How ghosts travel: one-hop or by-dimension
     #[arg(long, default_value_t)]
     pub routing: Routing,
+    /// Launch each kernel by itself, and none as part of a CUDA graph
+    #[arg(long)]
+    pub unbatched: bool,
 }
 
 /// The choices of `--device`.
@@ -96,6 +99,7 @@ impl Launch {
             (DeviceKind::Cuda, None) => world.gpu()?,
         };
         device.load(halocline_example_kernels::PTX);
+        device.set_batching(!self.unbatched)?;
         let rank = Rank { world, device, launch: self };
         match self.precision {
             Precision::F32 => program.run::<f32>(&rank),

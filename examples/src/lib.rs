@@ -5,3 +5,8 @@ pub mod dynamics;
 pub mod lattice;
 pub mod launch;
 pub mod source;
+
+#[test]
+fn the_readme_lists_the_minimal_example_as_it_is() {
+    assert!(include_str!("../../README.md").contains(include_str!("../minimal.rs")));
+}

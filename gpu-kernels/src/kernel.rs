@@ -33,12 +33,20 @@ pub trait Launchable: Argument + Sized {
 pub trait Argument {
     /// Whether all the memory that it refers to belongs to `device`.
     fn is_on(&self, device: DeviceId) -> bool;
+
+    /// Copies it to the start of `bytes`, and leaves alone those that are its padding.
+    fn store(&self, bytes: &mut [u8]);
 }
 
 impl<T: Pod> Argument for T {
     #[inline(always)]
     fn is_on(&self, _: DeviceId) -> bool {
         true
+    }
+
+    #[inline(always)]
+    fn store(&self, bytes: &mut [u8]) {
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(self));
     }
 }
 
@@ -148,6 +156,11 @@ macro_rules! argument {
             fn is_on(&self, device: $crate::DeviceId) -> bool {
                 true $(&& $crate::Argument::is_on(&self.$field, device))*
             }
+
+            #[inline]
+            fn store(&self, bytes: &mut [u8]) {
+                $($crate::Argument::store(&self.$field, &mut bytes[::core::mem::offset_of!(Self, $field)..]);)*
+            }
         }
     };
 }
@@ -177,11 +190,14 @@ macro_rules! argument {
 /// That gives the entries `Drift_f32` and `Drift_f64`, or just `Drift` with no type parameter. Each
 /// takes its range of items and the struct. To split a crate's PTX into modules that load on demand,
 /// write `struct Drift<'a, R> in "integrate" { .. }`.
+///
+/// Keep tables in a view: indexing an array in the struct by a variable makes each GPU thread copy
+/// the whole struct.
 #[macro_export]
 macro_rules! kernel {
     (
         $(#[$attribute:meta])*
-        $vis:vis struct $name:ident<$lifetime:lifetime $(, $real:ident)?> $(in $module:literal)? {
+        $vis:vis struct $name:ident<$lifetime:lifetime $(, $real:ident)?> $(in $module:literal $(by $passing:ident)?)? {
             $($fields:tt)*
         }
     ) => {
@@ -203,7 +219,7 @@ macro_rules! kernel {
         #[allow(unexpected_cfgs)]
         const _: () = {
             #[cfg(halocline_ptx $(= $module)?)]
-            $crate::kernel!(@entries $name $($real)?);
+            $crate::kernel!(@entries [$($($passing)?)?] $name $($real)?);
         };
     };
     (@name $name:ident) => { stringify!($name) };
@@ -213,19 +229,25 @@ macro_rules! kernel {
             _ => concat!(stringify!($name), "_f64"),
         }
     };
-    (@entries $name:ident) => { $crate::kernel!(@entry $name<'_>, stringify!($name)); };
-    (@entries $name:ident $real:ident) => {
-        $crate::kernel!(@entry $name<'_, f32>, concat!(stringify!($name), "_f32"));
-        $crate::kernel!(@entry $name<'_, f64>, concat!(stringify!($name), "_f64"));
+    (@entries $passing:tt $name:ident) => {
+        $crate::kernel!(@entry $passing $name<'_>, stringify!($name));
     };
-    (@entry $type:ty, $symbol:expr) => {
+    (@entries $passing:tt $name:ident $real:ident) => {
+        $crate::kernel!(@entry $passing $name<'_, f32>, concat!(stringify!($name), "_f32"));
+        $crate::kernel!(@entry $passing $name<'_, f64>, concat!(stringify!($name), "_f64"));
+    };
+    (@entry $passing:tt $type:ty, $symbol:expr) => {
         const _: () = {
             #[unsafe(export_name = $symbol)]
-            #[allow(improper_gpu_kernel_arg, improper_ctypes_definitions, unknown_lints)]
             extern "ptx-kernel" fn entry(first: usize, end: usize, kernel: $type) {
-                // SAFETY: this is the whole entry.
-                unsafe { $crate::raw::run_thread(first..end, &kernel) }
+                // SAFETY: this is the whole entry, and the arguments are its third parameter.
+                unsafe { $crate::raw::run_thread(first..end, $crate::kernel!(@arguments $passing kernel, $symbol)) }
             }
         };
+    };
+    (@arguments [] $kernel:ident, $symbol:expr) => { &$kernel };
+    // For the engine's kernels that index arrays in their arguments.
+    (@arguments [address] $kernel:ident, $symbol:expr) => {
+        $crate::thread::third_parameter!($symbol, $kernel)
     };
 }

@@ -78,6 +78,19 @@ intrinsics! {
     }
 }
 
+/// A reference to an entry's third parameter where it lies. Using it by name is faster, until an
+/// array in it is indexed by a variable: then each thread copies all of it to local memory.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! third_parameter {
+    ($entry:expr, $parameter:ident) => {{
+        let mut address = core::ptr::from_ref(&$parameter);
+        core::arch::asm!(concat!("cvta.param.u64 {}, ", $entry, "_param_2;"), out(reg64) address, options(pure, nomem));
+        &*address
+    }};
+}
+#[cfg(target_arch = "nvptx64")]
+pub(crate) use third_parameter;
+
 /// The thread's index in the launch.
 #[inline(always)]
 pub fn index_1d() -> usize {

@@ -107,6 +107,13 @@ macro_rules! shape {
             fn is_on(&self, device: DeviceId) -> bool {
                 self.0.0.device == device || self.is_empty()
             }
+
+            #[inline]
+            fn store(&self, bytes: &mut [u8]) {
+                let RawRows { address, len, owned, width, device } = self.0.0;
+                address.expose_provenance().store(bytes);
+                [len, owned, width, device.0].store(&mut bytes[size_of::<usize>()..]);
+            }
         }
     )*};
 }

@@ -201,8 +201,8 @@ on_each_host! {
 }
 
 #[test]
-#[ignore = "needs a GPU and the cuda feature"]
-fn exchanges_do_not_wait_for_a_busy_gpu_cuda() {
+#[ignore = "needs a GPU that no other test uses meanwhile, and the cuda feature"]
+fn exchanges_do_not_wait_for_a_busy_gpu_alone() {
     Host { cuda: true, mpi: false }.ranks(2, |rank| {
         let mut stall = Stall::new(&rank.device)?;
         let (mut direct, [field, ..]) = load(&rank, Variant::DEFAULT)?;

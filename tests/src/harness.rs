@@ -106,7 +106,10 @@ impl Host {
         let run = |world: World| {
             // So that a test which would hang fails instead.
             world.set_deadline(Duration::from_secs(60));
-            body(Rank { index: world.rank(), world, device: self.device() })
+            // Batching must change no result, so every test has it on every other rank.
+            let device = self.device();
+            device.set_batching(world.rank() % 2 == 1)?;
+            body(Rank { index: world.rank(), world, device })
         };
         #[cfg(feature = "mpi")]
         if self.mpi {

@@ -67,7 +67,7 @@ impl<R: Real> Communicator<R> {
     /// Sends what the device has packed by now, and lets MPI move it. It never waits. Call it during
     /// long work on the host, since nothing moves off the direct path unless the engine is called.
     pub fn progress(&mut self) -> Result<()> {
-        self.world().guard(|| self.world().progress())
+        self.world().guard(|| self.device().flush().and_then(|()| self.world().progress()))
     }
 
     /// Waits until all of an exchange has arrived, and leaves only its unpack to

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use halocline_kernels::Ptx;
+use halocline_kernels::{Argument, Ptx};
 
 use crate::Result;
 
@@ -45,7 +45,7 @@ pub(crate) struct Job<'a> {
     pub items: Range<usize>,
     pub block_size: u32,
     /// The kernel's struct.
-    pub arguments: *const u8,
+    pub arguments: &'a dyn Argument,
     pub run_on_host: &'a dyn Fn(),
 }
 
@@ -86,6 +86,15 @@ pub(crate) trait Backend: Send + Sync {
     /// # Safety
     /// The job describes one kernel, all of whose views this processor can reach.
     unsafe fn launch(&self, job: &Job) -> Result<()>;
+
+    /// Whether launches may be held back until any other call on this stream, or `flush`.
+    fn set_batching(&self, _is_on: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn synchronize(&self) -> Result<()>;
 

@@ -104,11 +104,26 @@ impl Device {
             name: K::ENTRY.name(),
             items: items.clone(),
             block_size: K::BLOCK_SIZE,
-            arguments: (&raw const kernel).cast(),
+            arguments: &kernel,
             run_on_host: &|| run_on_host(&kernel, items.clone()),
         };
         // SAFETY: the job is this kernel's, and its views are this device's.
         unsafe { self.backend.launch(&job) }
+    }
+
+    /// Lets a GPU hold launches back until something needs their results, and then start them with
+    /// one driver call if it has met the same ones before. It is off by default.
+    ///
+    /// That speeds up steps of many small kernels: all between two exchanges become one CUDA graph.
+    /// Results are the same. Call [`flush`](Self::flush) before work on the host that held kernels
+    /// should overlap.
+    pub fn set_batching(&self, is_on: bool) -> Result<()> {
+        self.backend.set_batching(is_on)
+    }
+
+    /// Starts the launches that [batching](Self::set_batching) holds back. It does not wait.
+    pub fn flush(&self) -> Result<()> {
+        self.backend.flush()
     }
 
     /// Waits until all work so far has run.

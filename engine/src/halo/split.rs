@@ -141,6 +141,8 @@ impl Halo {
             return Ok(());
         }
         world.guard(|| {
+            // The program's kernels are meant to run during the waits below.
+            context.transport.device.flush()?;
             let mut call = flight.call;
             if self.stages.len() > 1 {
                 // Peers wait for this rank's relays, so a different order of calls must be noticed.

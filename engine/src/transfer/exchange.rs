@@ -6,9 +6,8 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use halocline_kernels::View;
-use halocline_kernels::engine::exchange::{
-    Accumulate, Batch, Column, MAX_COLUMNS, MAX_MAILBOXES, Mailbox, Pack, Unpack,
-};
+use halocline_kernels::engine::batch::{Batch, Column, MAX_COLUMNS, MAX_MAILBOXES, Mailbox};
+use halocline_kernels::engine::exchange::{Accumulate, Pack, Unpack};
 use halocline_kernels::engine::rows::{Rule, Shift};
 
 use super::lane::{Lane, Load};
@@ -190,7 +189,7 @@ impl Exchange {
                 // SAFETY: the caller's promise for the arrays, and the lane's for its outboxes.
                 unsafe { batches(stream, &self.columns, &self.mailboxes) }.try_for_each(|batch| {
                     stream
-                        .launch(batch.slot_items(), Pack { slot_rows, slot_shifts, vectors, batch })
+                        .launch(batch.tile_items(), Pack { slot_rows, slot_shifts, vectors, batch })
                 })
             },
         )?;
@@ -229,9 +228,9 @@ impl Exchange {
                 // SAFETY: the promise of `send` for the arrays, and the lane's for its inboxes.
                 unsafe { batches(stream, &self.columns, &self.mailboxes) }.try_for_each(|batch| {
                     match flow {
-                        Flow::Forward => stream.launch(batch.slot_items(), Unpack { batch }),
+                        Flow::Forward => stream.launch(batch.tile_items(), Unpack { batch }),
                         Flow::Reverse => stream.launch(
-                            batch.items(entry_rows.len()),
+                            batch.row_items(entry_rows.len()),
                             Accumulate { slot_rows, entry_rows, entry_slots, batch },
                         ),
                     }
@@ -316,6 +315,6 @@ pub(crate) unsafe fn pack_locally(
     let (slot_shifts, vectors) = (View::empty(), [[0.0; 3]; 3]);
     // SAFETY: the caller's promise.
     unsafe { batches(stream, &columns, &mailboxes) }.try_for_each(|batch| {
-        stream.launch(batch.slot_items(), Pack { slot_rows: list, slot_shifts, vectors, batch })
+        stream.launch(batch.tile_items(), Pack { slot_rows: list, slot_shifts, vectors, batch })
     })
 }

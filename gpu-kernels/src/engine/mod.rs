@@ -2,6 +2,7 @@
 //! and may change in any release.
 #![allow(missing_docs)]
 
+pub mod batch;
 pub mod exchange;
 pub mod ghosts;
 pub mod ownership;
@@ -10,3 +11,4 @@ pub mod scan;
 pub mod skin;
 pub mod sort;
 pub mod sum;
+mod unroll;

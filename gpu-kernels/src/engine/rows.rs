@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::frame::{combine, translate};
+use crate::frame::{dot, translate};
 use crate::{Real, Scalar, ScalarKind};
 
 /// Whole cell vectors that are added to a position, padded for one aligned load.
@@ -42,6 +42,23 @@ pub enum Rule {
     Sum64,
 }
 
+/// Evaluates an expression with a name for the type that a rule sums. Other rules do nothing.
+macro_rules! with_scalar {
+    ($rule:expr, $name:ident => $body:expr) => {
+        with_scalar!(@ $rule, $name, $body, SumF32 f32, SumF64 f64, Sum32 u32, Sum64 u64)
+    };
+    (@ $rule:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $rule {
+            $(Rule::$variant => {
+                type $name = $type;
+                $body
+            })*
+            _ => {}
+        }
+    };
+}
+pub(super) use with_scalar;
+
 impl Rule {
     /// A copy in the widest words that divide `bytes`.
     pub fn copy(bytes: usize) -> Self {
@@ -80,101 +97,110 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, align(16))]
-struct Quad([u64; 2]);
-
-/// One thread's share of a row: every `stride`-th word, from `first`.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub first: u32,
-    pub stride: u32,
-}
-
-impl Share {
-    pub const WHOLE: Self = Self { first: 0, stride: 1 };
-}
-
-/// A row to read and a row to write. Whoever makes one vouches that both are `bytes` long, aligned
-/// for the words of `rule`, and apart, and that no other thread uses the share of `to`.
+/// A row to read and a row to write. Whoever makes one vouches that both are valid, that they
+/// are aligned for their rule's words, and that no other thread uses the same word of `to`.
 #[derive(Clone, Copy)]
 pub(super) struct Move {
     pub from: *const u8,
     pub to: *mut u8,
-    pub bytes: u32,
-    pub rule: Rule,
-    pub share: Share,
+    pub shift: Shift,
 }
 
 impl Move {
-    /// Stores `value(index, word of from, address of the word in to)` for each word of the share.
     #[inline(always)]
-    fn words<W: Copy>(self, value: impl Fn(usize, W, *const W) -> W) {
-        let mut word = self.share.first;
-        while word < self.bytes / size_of::<W>() as u32 {
-            // SAFETY: the word is within both rows.
-            unsafe {
-                let to = self.to.cast::<W>().add(word as usize);
-                to.write(value(word as usize, self.from.cast::<W>().add(word as usize).read(), to));
-            }
-            word += self.share.stride;
-        }
+    pub fn in_place(row: *mut u8) -> Self {
+        Self { from: row, to: row, shift: Shift::default() }
+    }
+
+    /// Takes a word that is within the rows, as does `write`.
+    #[inline(always)]
+    pub fn read<W: Copy>(self, word: u32) -> W {
+        // SAFETY: the maker's promise.
+        unsafe { self.from.cast::<W>().add(word as usize).read() }
     }
 
     #[inline(always)]
-    pub fn copy(self) {
+    pub fn write<W: Copy>(self, word: u32, value: W) {
+        // SAFETY: the maker's promise.
+        unsafe { self.to.cast::<W>().add(word as usize).write(value) }
+    }
+}
+
+/// An order in which to visit the words of some slots.
+pub(super) trait Schedule: Copy {
+    /// Writes what `value` gives to each word of each slot's move.
+    fn visit<W: Copy + Zeroable>(
+        self,
+        words: u32,
+        locate: impl Fn(u32) -> Move,
+        value: impl Fn(Move, u32) -> W,
+    );
+}
+
+/// The rows of one column in some slots.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer<S> {
+    pub schedule: S,
+    pub rule: Rule,
+    pub row_bytes: u32,
+}
+
+impl<S: Schedule> Transfer<S> {
+    #[inline(always)]
+    fn each<W: Copy + Zeroable>(
+        self,
+        locate: impl Fn(u32) -> Move,
+        value: impl Fn(Move, u32) -> W,
+    ) {
+        self.schedule.visit(self.row_bytes / size_of::<W>() as u32, locate, value);
+    }
+
+    #[inline(always)]
+    pub fn copy(self, locate: impl Fn(u32) -> Move) {
         match self.rule.word_bytes() {
-            1 => self.words::<u8>(|_, word, _| word),
-            2 => self.words::<u16>(|_, word, _| word),
-            4 => self.words::<u32>(|_, word, _| word),
-            8 => self.words::<u64>(|_, word, _| word),
-            _ => self.words::<Quad>(|_, word, _| word),
+            1 => self.each::<u8>(locate, Move::read),
+            2 => self.each::<u16>(locate, Move::read),
+            4 => self.each::<u32>(locate, Move::read),
+            8 => self.each::<u64>(locate, Move::read),
+            _ => self.each::<u128>(locate, Move::read),
         }
     }
 
-    /// Copies, and applies the shift where the rule has one.
+    /// Copies, and applies each slot's shift where the rule has one.
     #[inline(always)]
-    pub fn copy_shifted(self, shift: impl Fn() -> Shift, vectors: &[[f64; 3]; 3]) {
+    pub fn copy_shifted(
+        self,
+        locate: impl Fn(u32) -> Move,
+        shift: impl Fn(u32) -> Shift,
+        vectors: &[[f64; 3]; 3],
+    ) {
+        let shifted = |slot| Move { shift: shift(slot), ..locate(slot) };
         match self.rule {
-            Rule::PositionF32 => self.translate::<f32>(shift(), vectors),
-            Rule::PositionF64 => self.translate::<f64>(shift(), vectors),
-            Rule::Image => {
-                let counts = shift().counts();
-                self.words::<i32>(|d, image, _| image.wrapping_sub(component(counts, d)));
-            }
-            _ => self.copy(),
+            Rule::PositionF32 => self.each(shifted, |row, d| position::<f32>(row, d, vectors)),
+            Rule::PositionF64 => self.each(shifted, |row, d| position::<f64>(row, d, vectors)),
+            Rule::Image => self.each(shifted, |row, d| {
+                row.read::<i32>(d).wrapping_sub(component(row.shift.counts(), d))
+            }),
+            _ => self.copy(locate),
         }
     }
 
+    /// Adds each source to its target.
     #[inline(always)]
-    fn translate<R: Real>(self, shift: Shift, vectors: &[[f64; 3]; 3]) {
-        let counts = shift.counts().map(f64::from);
-        let offset = [0, 1, 2].map(|d| combine(vectors, counts, d));
-        self.words::<R>(|d, x, _| translate(x, component(offset, d)));
+    pub fn add(self, locate: impl Fn(u32) -> Move) {
+        with_scalar!(self.rule, N => self.each(locate, |row, word| Move::in_place(row.to).read::<N>(word).plus(row.read(word))));
     }
+}
 
-    /// Adds `from` to `to`. Rules that do not sum do nothing.
-    #[inline(always)]
-    pub fn add(self) {
-        match self.rule {
-            Rule::SumF32 => self.add_words::<f32>(),
-            Rule::SumF64 => self.add_words::<f64>(),
-            Rule::Sum32 => self.add_words::<u32>(),
-            Rule::Sum64 => self.add_words::<u64>(),
-            _ => {}
-        }
-    }
-
-    #[inline(always)]
-    fn add_words<S: Scalar>(self) {
-        // SAFETY: `words` passes an address within `to`.
-        self.words::<S>(|_, word, total| unsafe { total.read() }.plus(word));
-    }
+#[inline(always)]
+fn position<R: Real>(row: Move, d: u32, [a, b, c]: &[[f64; 3]; 3]) -> R {
+    let along = [component(*a, d), component(*b, d), component(*c, d)];
+    translate(row.read(d), dot(row.shift.counts().map(f64::from), along))
 }
 
 /// `vector[d]`, in a form that keeps the vector in a GPU's registers.
 #[inline(always)]
-fn component<T: Copy>([x, y, z]: [T; 3], d: usize) -> T {
+fn component<T: Copy>([x, y, z]: [T; 3], d: u32) -> T {
     match d {
         0 => x,
         1 => y,

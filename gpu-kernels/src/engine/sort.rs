@@ -4,15 +4,13 @@
 //! fixed. The cost does not depend on how many keys are equal, and no block waits for another.
 
 use super::scan::{self, WARPS, block_scan};
+use super::unroll::{IN_FLIGHT, unrolled};
 use crate::thread::{self, Shared, WARP_SIZE};
 use crate::{AtomicView, Item, Kernel, View, ViewMut, argument, kernel};
 
 /// One thread for each value of a digit.
 pub const BLOCK_SIZE: u32 = scan::BLOCK_SIZE;
 pub const DIGIT_BITS: u32 = BLOCK_SIZE.ilog2();
-
-/// Keys that a thread loads before it uses the first, to hide the latency.
-const IN_FLIGHT: usize = 4;
 
 argument! {
     #[derive(Clone, Copy)]
@@ -44,15 +42,11 @@ impl Digits<'_> {
         let mut start = item.index() / lanes * self.keys_per_warp as usize;
         let end = self.keys.len().min(start + self.keys_per_warp as usize);
         while start < end {
-            let loaded: [_; IN_FLIGHT] = core::array::from_fn(|round| {
+            let loaded = unrolled(|round| {
                 let at = start + round * lanes + item.index() % lanes;
                 (at < end).then(|| (self.keys.get(at).min(self.max_key), load(at)))
             });
-            let [first, second, third, fourth] = loaded;
-            visit(first);
-            visit(second);
-            visit(third);
-            visit(fourth);
+            unrolled(|round| visit(loaded[round]));
             start += IN_FLIGHT * lanes;
         }
     }

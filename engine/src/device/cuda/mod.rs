@@ -4,11 +4,13 @@
 mod driver;
 mod context;
 mod event;
+mod graph;
 mod modules;
+mod queue;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cust::sys::{self, CUresult, CUstream_flags};
 use halocline_kernels::Ptx;
@@ -16,6 +18,7 @@ use halocline_kernels::Ptx;
 use self::context::Context;
 use self::driver::{address, log_failure};
 use self::event::CudaEvent;
+use self::queue::Queue;
 use super::backend::{Backend, Handle, Job, Marker, Place, Uuid};
 use crate::{Error, Result};
 
@@ -30,6 +33,7 @@ pub(super) fn count() -> Result<usize> {
 struct Stream {
     context: Arc<Context>,
     raw: sys::CUstream,
+    queue: Mutex<Queue>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -43,7 +47,20 @@ impl Stream {
         // SAFETY: a valid place for the result.
         let create = || unsafe { call!(cuStreamCreateWithPriority(&mut raw, flags, priority)) };
         context.enter(create)?;
-        Ok(Arc::new(Self { context: context.clone(), raw }))
+        Ok(Arc::new(Self { context: context.clone(), raw, queue: Mutex::default() }))
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes a driver call on the stream, after the launches that are held back.
+    fn in_order(&self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.context.enter(|| {
+            // SAFETY: the stream is alive, and its context is current.
+            unsafe { self.queue().flush(self.raw) }?;
+            call()
+        })
     }
 
     fn allocate_on_device(&self, bytes: usize) -> Result<*mut u8> {
@@ -105,6 +122,7 @@ impl Backend for Stream {
 
     unsafe fn free(&self, memory: NonNull<u8>, _: usize, place: Place) {
         // The driver does not promise that freeing waits for kernels.
+        log_failure(self.flush());
         log_failure(self.context.synchronize());
         // SAFETY: the caller's promise, and no work is left that uses the memory.
         log_failure(self.context.enter(|| unsafe {
@@ -118,13 +136,14 @@ impl Backend for Stream {
 
     unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise. Unified addressing tells the driver where each range lies.
-        self.context
-            .enter(|| unsafe { call!(cuMemcpyAsync(address(to), address(from), bytes, self.raw)) })
+        self.in_order(|| unsafe {
+            call!(cuMemcpyAsync(address(to), address(from), bytes, self.raw))
+        })
     }
 
     unsafe fn zero(&self, start: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.context.enter(|| unsafe { call!(cuMemsetD8Async(address(start), 0, bytes, self.raw)) })
+        self.in_order(|| unsafe { call!(cuMemsetD8Async(address(start), 0, bytes, self.raw)) })
     }
 
     fn load(&self, ptx: Ptx) {
@@ -132,35 +151,25 @@ impl Backend for Stream {
     }
 
     unsafe fn launch(&self, job: &Job) -> Result<()> {
-        let blocks = job.items.len().div_ceil(job.block_size as usize) as u32;
-        let parameters =
-            [(&raw const job.items.start).cast(), (&raw const job.items.end).cast(), job.arguments];
-        let mut parameters = parameters.map(|parameter| parameter as *mut c_void);
         self.context.enter(|| {
             let function = self.context.modules.function(job.module_path, job.name)?;
-            let (size, parameters) = (job.block_size, parameters.as_mut_ptr());
-            // SAFETY: every entry takes its range of items and its struct, which the driver copies now.
-            unsafe {
-                call!(cuLaunchKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    size,
-                    1,
-                    1,
-                    0,
-                    self.raw,
-                    parameters,
-                    null_mut()
-                ))
-            }
+            // SAFETY: the caller's promise. The stream is alive, and its context is current.
+            unsafe { self.queue().push(self.raw, function, job) }
         })
+    }
+
+    fn set_batching(&self, is_on: bool) -> Result<()> {
+        self.queue().is_batching = is_on;
+        self.flush()
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.in_order(|| Ok(()))
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
-        self.context.enter(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
+        self.in_order(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
     }
 
     fn marker(&self, exportable: bool) -> Result<Arc<dyn Marker>> {
@@ -170,13 +179,13 @@ impl Backend for Stream {
     fn record(&self, marker: &dyn Marker) -> Result<()> {
         let event = CudaEvent::behind(marker).expect("only this processor's markers are recorded");
         // SAFETY: the event and the stream are alive.
-        self.context.enter(|| unsafe { call!(cuEventRecord(event.raw, self.raw)) })
+        self.in_order(|| unsafe { call!(cuEventRecord(event.raw, self.raw)) })
     }
 
     fn wait(&self, marker: &dyn Marker) -> Result<()> {
         let Some(event) = CudaEvent::behind(marker) else { return marker.wait_on_host() };
         // SAFETY: the event and the stream are alive. The event may be another context's.
-        self.context.enter(|| unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) })
+        self.in_order(|| unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) })
     }
 
     fn reach(&self, other: Uuid) -> Result<()> {
@@ -208,7 +217,11 @@ impl Backend for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the driver lets the stream's work finish first.
-        log_failure(self.context.enter(|| unsafe { call!(cuStreamDestroy_v2(self.raw)) }));
+        log_failure(self.in_order(|| {
+            // Its graphs go while their context is current.
+            *self.queue() = Queue::default();
+            // SAFETY: the driver lets the stream's work finish first.
+            unsafe { call!(cuStreamDestroy_v2(self.raw)) }
+        }));
     }
 }

@@ -1,0 +1,72 @@
+//! One stage of an exchange, as the fuzzer chooses it. A rank receives what it has sent itself.
+
+use arbitrary::{Arbitrary, Result, Unstructured};
+use halocline_kernels::engine::batch::{MAX_COLUMNS, MAX_MAILBOXES};
+use halocline_kernels::engine::rows::Rule;
+
+#[derive(Debug)]
+pub struct Case {
+    /// Whether the kernels run item by item, as on a GPU, or in the CPU's own order.
+    pub as_on_gpu: bool,
+    /// Those with the widest words come first, as the engine has them.
+    pub layouts: Vec<Layout>,
+    pub owned: usize,
+    /// Each slot's owned row and shift. Slot `k` becomes row `owned + k`.
+    pub slots: Vec<(u32, [i16; 3])>,
+    /// Where each mailbox's slots end.
+    pub ends: Vec<u32>,
+    /// Whether the last mailbox's slots stay on the rank.
+    pub last_is_local: bool,
+    pub vectors: [[f64; 3]; 3],
+    /// Repeated to fill the arrays.
+    pub contents: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub row_bytes: usize,
+    pub forward: Rule,
+    /// Rows that are not whole numbers are left out of the reverse.
+    pub reverse: Option<Rule>,
+}
+
+impl<'a> Arbitrary<'a> for Layout {
+    fn arbitrary(input: &mut Unstructured<'a>) -> Result<Self> {
+        let shifting = [(Rule::PositionF32, 12), (Rule::PositionF64, 24), (Rule::Image, 12)];
+        let (forward, row_bytes) = match shifting.get(input.int_in_range(0..=7)?) {
+            Some(&layout) => layout,
+            None => {
+                let row_bytes = input.int_in_range(1..=160)? << input.int_in_range(0..=4)?;
+                (Rule::copy(row_bytes), row_bytes)
+            }
+        };
+        let sum = *input.choose(&[Rule::SumF32, Rule::SumF64, Rule::Sum32, Rule::Sum64])?;
+        Ok(Self {
+            row_bytes,
+            forward,
+            reverse: Some(sum).filter(|sum| row_bytes % sum.word_bytes() as usize == 0),
+        })
+    }
+}
+
+impl<'a> Arbitrary<'a> for Case {
+    fn arbitrary(input: &mut Unstructured<'a>) -> Result<Self> {
+        let (as_on_gpu, last_is_local) = input.arbitrary()?;
+        let mut layouts: Vec<Layout> = (0..input.int_in_range(1..=MAX_COLUMNS)?)
+            .map(|_| input.arbitrary())
+            .collect::<Result<_>>()?;
+        layouts.sort_by_key(|layout| std::cmp::Reverse(Rule::copy(layout.row_bytes).word_bytes()));
+        let (owned, slot_count) = (input.int_in_range(1..=40)?, input.int_in_range(0..=150)?);
+        let mut ends: Vec<u32> = (1..input.int_in_range(1..=MAX_MAILBOXES)?)
+            .map(|_| input.int_in_range(0..=slot_count))
+            .collect::<Result<_>>()?;
+        ends.sort();
+        ends.push(slot_count);
+        let vectors =
+            input.arbitrary::<[[i32; 3]; 3]>()?.map(|vector| vector.map(|x| f64::from(x) / 1e7));
+        let slot = |_| Ok((input.int_in_range(0..=owned as u32 - 1)?, input.arbitrary()?));
+        let slots = (0..slot_count).map(slot).collect::<Result<_>>()?;
+        let contents = input.bytes(input.len())?.iter().copied().chain(1..=61).collect();
+        Ok(Self { as_on_gpu, layouts, owned, slots, ends, last_is_local, vectors, contents })
+    }
+}

@@ -1,0 +1,191 @@
+//! Arbitrary layouts, index lists and shifts through the engine's pack, unpack and accumulate kernels.
+#![no_main]
+
+mod case;
+mod model;
+
+use std::alloc::Layout as Allocation;
+
+use halocline_kernels::engine::batch::{Batch, Column, Mailbox};
+use halocline_kernels::engine::exchange::{Accumulate, Pack, Unpack};
+use halocline_kernels::engine::rows::{Rule, Shift};
+use halocline_kernels::raw::{self, RawRows};
+use halocline_kernels::{DeviceId, Items, Kernel, View};
+
+use crate::case::{Case, Layout};
+
+libfuzzer_sys::fuzz_target!(|case: Case| {
+    check(&case, |layout| Some(layout.forward), forward, model::forward);
+    check(&case, |layout| layout.reverse, reverse, model::reverse);
+});
+
+/// Memory of an exact size, so that the address sanitiser sees any access past it.
+struct Block(*mut u8, Allocation);
+
+impl Block {
+    fn new(bytes: &[u8]) -> Self {
+        let allocation = Allocation::from_size_align(bytes.len().max(1), 16).unwrap();
+        // SAFETY: the allocation is not empty, and has room for the bytes.
+        unsafe {
+            let address = std::alloc::alloc_zeroed(allocation);
+            address.copy_from(bytes.as_ptr(), bytes.len());
+            Self(address, allocation)
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: no kernel is running.
+        unsafe { std::slice::from_raw_parts(self.0, self.1.size()) }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it so.
+        unsafe { std::alloc::dealloc(self.0, self.1) }
+    }
+}
+
+/// The columns, and the mailboxes by slot.
+type Kernels = fn(&Case, &[Column], &[Mailbox]);
+
+fn check(
+    case: &Case,
+    rule: fn(&Layout) -> Option<Rule>,
+    kernels: Kernels,
+    model: fn(&Case, Layout, &mut [u8]),
+) {
+    let layouts: Vec<Layout> =
+        case.layouts.iter().filter(|layout| rule(layout).is_some()).copied().collect();
+    if layouts.is_empty() {
+        return;
+    }
+    let (rows, mut contents) =
+        (case.owned + case.slots.len(), case.contents.iter().copied().cycle());
+    let mut expected: Vec<Vec<u8>> = layouts
+        .iter()
+        .map(|layout| contents.by_ref().take(rows * layout.row_bytes).collect())
+        .collect();
+    let arrays: Vec<Block> = expected.iter().map(|bytes| Block::new(bytes)).collect();
+
+    let starts: Vec<u32> = [0].into_iter().chain(case.ends.iter().copied()).collect();
+    let row_bytes: usize = layouts.iter().map(|layout| layout.row_bytes).sum();
+    let blocks: Vec<Block> = starts
+        .windows(2)
+        .map(|range| Block::new(&vec![0xa5; (range[1] - range[0]) as usize * row_bytes]))
+        .collect();
+    let mailbox = |(range, block): (&[u32], &Block)| Mailbox {
+        address: block.0,
+        start: range[0],
+        end: range[1],
+    };
+    let mut mailboxes: Vec<Mailbox> = starts.windows(2).zip(&blocks).map(mailbox).collect();
+    let last = mailboxes.last_mut().unwrap();
+    if case.last_is_local {
+        last.address = std::ptr::null_mut();
+    }
+    let (first_local, mut bytes_before) = (case.owned + last.start as usize, 0);
+    let column = |(layout, array): (&Layout, &Block)| {
+        let (row_bytes, local) =
+            (layout.row_bytes as u32, array.0.wrapping_add(first_local * layout.row_bytes));
+        bytes_before += row_bytes;
+        Column {
+            array: array.0,
+            local,
+            array_rows: rows as u32,
+            row_bytes,
+            bytes_before: bytes_before - row_bytes,
+            rule: rule(layout).unwrap(),
+        }
+    };
+    kernels(case, &layouts.iter().zip(&arrays).map(column).collect::<Vec<_>>(), &mailboxes);
+
+    for ((layout, array), expected) in layouts.iter().zip(&arrays).zip(&mut expected) {
+        model(case, *layout, expected);
+        assert!(
+            model::canonical(rule(layout), array.bytes())
+                == model::canonical(rule(layout), expected),
+            "{layout:?}"
+        );
+    }
+}
+
+fn forward(case: &Case, columns: &[Column], mailboxes: &[Mailbox]) {
+    let (rows, shifts): (Vec<u32>, Vec<Shift>) =
+        case.slots.iter().map(|&(row, shift)| (row, Shift::new(shift))).unzip();
+    let pack = Pack {
+        slot_rows: view(&rows),
+        slot_shifts: view(&shifts),
+        vectors: case.vectors,
+        batch: batch(columns, mailboxes),
+    };
+    run(case, pack.batch.tile_items(), &pack);
+    if let Some(batch) = ghost_side(case, columns, mailboxes) {
+        run(case, batch.tile_items(), &Unpack { batch });
+    }
+}
+
+fn reverse(case: &Case, columns: &[Column], mailboxes: &[Mailbox]) {
+    if let Some(batch) = ghost_side(case, columns, mailboxes) {
+        run(
+            case,
+            batch.tile_items(),
+            &Pack {
+                slot_rows: View::empty(),
+                slot_shifts: View::empty(),
+                vectors: case.vectors,
+                batch,
+            },
+        );
+    }
+    let rows: Vec<u32> = case.slots.iter().map(|&(row, _)| row).collect();
+    let mut entries: Vec<(u32, u32)> = rows.iter().copied().zip(0..).collect();
+    entries.sort();
+    let (entry_rows, entry_slots): (Vec<u32>, Vec<u32>) = entries.into_iter().unzip();
+    // In two launches, as for a rank with many peers.
+    for part in mailboxes.chunks(mailboxes.len().div_ceil(2)) {
+        let batch = batch(columns, part);
+        let accumulate = Accumulate {
+            slot_rows: view(&rows),
+            entry_rows: view(&entry_rows),
+            entry_slots: view(&entry_slots),
+            batch,
+        };
+        run(case, batch.row_items(rows.len()), &accumulate);
+    }
+}
+
+/// The mailboxes of other ranks by ghost row, and the columns as plain copies.
+fn ghost_side(case: &Case, columns: &[Column], mailboxes: &[Mailbox]) -> Option<Batch<'static>> {
+    let copies: Vec<Column> = columns
+        .iter()
+        .map(|&column| Column { rule: Rule::copy(column.row_bytes as usize), ..column })
+        .collect();
+    let by_row = |mailbox: &Mailbox| Mailbox {
+        start: mailbox.start + case.owned as u32,
+        end: mailbox.end + case.owned as u32,
+        ..*mailbox
+    };
+    let remote: Vec<Mailbox> =
+        mailboxes.iter().filter(|mailbox| !mailbox.address.is_null()).map(by_row).collect();
+    (!remote.is_empty()).then(|| batch(&copies, &remote))
+}
+
+fn batch(columns: &[Column], mailboxes: &[Mailbox]) -> Batch<'static> {
+    // SAFETY: `check` keeps each in a block of its own until the kernels have run.
+    unsafe { Batch::new(DeviceId::HOST, columns, mailboxes) }
+}
+
+fn view<T>(values: &[T]) -> View<'_, T> {
+    let (address, len) = (values.as_ptr().cast_mut().cast(), values.len() as u32);
+    // SAFETY: the slice is borrowed for as long as the view lives.
+    unsafe { raw::view(RawRows { address, len, owned: len, width: 1, device: DeviceId::HOST }) }
+}
+
+fn run(case: &Case, items: usize, kernel: &impl Kernel) {
+    if case.as_on_gpu {
+        Items::new(0..items).for_each(|item| kernel.run(item));
+    } else {
+        kernel.run_all(Items::new(0..items));
+    }
+}
