@@ -5,8 +5,8 @@
 #        check-reference.sh SET REPLAY cpu|cuda mpi PATH...
 #
 # SET holds the cases and their check.py. A PATH is direct, device-mpi, staged, or mixed for two ranks
-# to a pretended node. JOBS says how many configurations run at once, and SKIP is a pattern of cases
-# to leave out.
+# to a pretended node. JOBS says how many configurations run at once, ONLY is a pattern of the
+# configurations to run, as they are printed, and SKIP one of cases to leave out.
 set -euo pipefail
 
 set_dir=$1 replay=$2 device=$3 world=$4
@@ -24,6 +24,7 @@ judge() { # CASES PRECISION COMMAND...
 }
 
 start() {
+    [[ $* =~ ${ONLY:-} ]] || return 0
     while (($(jobs -rp | wc -l) >= ${JOBS:-2})); do sleep 0.1; done
     judge "$@" &
 }
@@ -32,11 +33,15 @@ for path in "$@"; do
     command=("$replay" --device "$device" --transfer "${path/mixed/auto}")
     [[ $world == threads ]] || command=("${MPIRUN:-mpirun}" -n '{ranks}' "${command[@]}" --mpi)
     [[ $path != mixed ]] || command=(env HALOCLINE_RANKS_PER_NODE=2 "${command[@]}")
-    [[ ${SKIP:-} == files/* ]] || start files/ f64 "${command[@]}"
+    start files/ f64 "${command[@]}"
     for precision in f64 f32; do
         start '(ghosts|dynamics)/' $precision "${command[@]}"
         start '(ghosts|dynamics)/' $precision "${command[@]}" --routing by-dimension --overlap
+        for pme_ranks in 0 1 2; do
+            start pme/ $precision "${command[@]}" --pme-ranks $pme_ranks
+        done
         if [[ $world == threads ]]; then
+            start pme/ $precision "${command[@]}" --ranks 1
             for ranks in 1 2 8; do
                 start dynamics/ $precision "${command[@]}" --ranks $ranks
             done

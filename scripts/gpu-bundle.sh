@@ -14,13 +14,13 @@ rm -rf $bundle
 mkdir $bundle
 
 cargo build --release --features "${FEATURES:-cuda,mpi}" --message-format json-render-diagnostics \
-    --package halocline-examples --examples --package halocline-tests --test engine --test memory |
+    --package halocline-examples --examples --package halocline-tests --test engine --test memory --test stages |
     python3 -c 'import json, sys
 for message in map(json.loads, sys.stdin):
     if message.get("executable"):
         print(message["target"]["name"], message["executable"])' |
     while read -r name path; do
-        strip --strip-debug -o "$bundle/$name" "$path"
+        strip -o "$bundle/$name" "$path"
     done
 
 cp scripts/gpu-tests.sh scripts/check-reference.sh $bundle

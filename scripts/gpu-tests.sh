@@ -33,13 +33,17 @@ reference() { # WORLD PATH...
     ./check-reference.sh reference ./replay cuda "$@"
 }
 
+stages() {
+    [[ ! -d reference ]] || HALOCLINE_REFERENCE=reference timeout 100 ./stages --ignored --quiet cuda
+}
+
 # Each process holds a context of its own, and they take turns on one GPU.
 mpi_reference() { # PATH...
     local large
     large=$(python3 -c 'import glob, json, math
 cases = {path[10:-10]: json.load(open(path)) for path in glob.glob("reference/*/*/case.json")}
-print("|".join(["files/"] + [name for name, case in cases.items() if math.prod(case.get("grid", [1])) > 8]))')
-    SKIP=$large reference mpi "$@"
+print("|".join(name for name, case in cases.items() if math.prod(case.get("grid", [1])) > 8))')
+    SKIP=$large ONLY=${ONLY:-"ghosts|pme/"} reference mpi "$@"
 }
 
 sanitizer() {
@@ -64,7 +68,7 @@ for part in "$@"; do
     SECONDS=0
     case $part in
     threads) suite --skip mpi cuda && JOBS=1 suite _alone ;;
-    reference) reference threads direct staged ;;
+    reference) reference threads direct staged && stages ;;
     sanitizer) sanitizer ;;
     mpi) JOBS=3 suite mpi::cuda the_job_cuda ;;
     mpi-reference) JOBS=4 mpi_reference direct staged mixed ;;

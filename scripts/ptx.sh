@@ -34,9 +34,9 @@ compile() { # MANIFEST OUTPUT_FILE CFG
     local raw
     # A new path each time, so that cargo never finds the build fresh and skips writing it.
     raw=$(mktemp -p "$scratch")
-    # Everything is inlined, since a call would put a kernel's arguments into local memory.
+    # A call, or a short loop that is not unrolled, would put arguments and arrays into local memory.
     RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_LTO=fat CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1 \
-        RUSTFLAGS="-Ctarget-cpu=sm_70 -Ctarget-feature=+ptx77 -Zunstable-options -Cpanic=immediate-abort -Cllvm-args=-inline-threshold=100000 -Awarnings" \
+        RUSTFLAGS="-Ctarget-cpu=sm_70 -Ctarget-feature=+ptx77 -Zunstable-options -Cpanic=immediate-abort -Cllvm-args=-inline-threshold=100000 -Cllvm-args=-unroll-threshold=4000 -Cllvm-args=-unroll-partial-threshold=50 -Awarnings" \
         cargo rustc --quiet --release --manifest-path "$1" --lib --crate-type staticlib \
         --target nvptx64-nvidia-cuda -Zbuild-std=core \
         -- --emit=asm="$raw" '-Zcrate-attr=feature(abi_ptx)' --cfg halocline_ptx --cfg "$3"
@@ -59,7 +59,7 @@ compile_crate() { # MANIFEST OUTPUT_DIR [MODULE...]
 
 if (($# == 0)); then
     cd "$(dirname "$0")/.."
-    compile_crate gpu-kernels/Cargo.toml engine/ptx exchange measure order rebuild
+    compile_crate gpu-kernels/Cargo.toml engine/ptx exchange measure order rebuild slots pme pme{4..8}
     compile_crate examples/kernels/Cargo.toml examples/kernels/ptx
 elif (($# >= 2)); then
     compile_crate "$@"

@@ -5,8 +5,8 @@ use std::cell::Cell as Counter;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use halocline::{Cell, Communicator, NewParticles, Request, Result};
-use halocline_tests::{Host, Rank, Scenario, Variant, on_each_host};
+use halocline::{Buffer, Cell, Communicator, NewParticles, Request, Result};
+use halocline_tests::{Charges, Host, Rank, Scenario, Variant, on_each_host};
 
 struct Counting;
 
@@ -44,16 +44,21 @@ fn live_bytes(rank: &Rank) -> Result<usize> {
     Ok(rank.world.max(LIVE_BYTES.load(Relaxed) as u64)? as usize)
 }
 
+/// Counts all that the rank asks of its device, but launches.
+fn counting_requests(rank: Rank) -> (Rank, Arc<AtomicUsize>) {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counter = requests.clone();
+    let count = move |request| {
+        counter.fetch_add(usize::from(request != Request::Launch), Relaxed);
+        false
+    };
+    (Rank { device: rank.device.with_faults(count), ..rank }, requests)
+}
+
 fn exchanges_allocate_nothing_once_their_mailboxes_are_sized(host: Host) {
     let _alone = alone();
     host.ranks(4, |rank| {
-        let on_device = Arc::new(AtomicUsize::new(0));
-        let counter = on_device.clone();
-        let count = move |request| {
-            counter.fetch_add(usize::from(request != Request::Launch), Relaxed);
-            false
-        };
-        let rank = Rank { device: rank.device.with_faults(count), ..rank };
+        let (rank, on_device) = counting_requests(rank);
         for variant in Variant::all() {
             let mut comm = Scenario::gas([2, 2, 1], 300).load::<f32>(&rank, variant)?.comm;
             let (forces, wide) =
@@ -70,12 +75,33 @@ fn exchanges_allocate_nothing_once_their_mailboxes_are_sized(host: Host) {
             let before = (ALLOCATIONS.get(), on_device.load(Relaxed));
             (0..30).try_for_each(|_| step())?;
             assert_eq!((ALLOCATIONS.get(), on_device.load(Relaxed)), before, "{variant:?}");
+            // Or a fast rank's next message, which does need memory, would count against a slow one.
+            rank.world.barrier()?;
         }
         Ok(())
     });
 }
 
+fn pme_steps_allocate_nothing_on_the_device(host: Host) {
+    let _alone = alone();
+    let charges = Charges::random(1, 200);
+    host.ranks(1, |rank| {
+        let (rank, requests) = counting_requests(rank);
+        let mut pme = charges.builder(&rank.device).build::<f32>()?;
+        charges.evaluate(&rank.device, &mut pme, 0..200)?;
+        let positions = Buffer::from_slice(
+            &rank.device,
+            &Vec::from_iter(charges.positions.iter().map(|x| x.map(|x| x as f32))),
+        )?;
+        let before = requests.load(Relaxed);
+        (0..5).try_for_each(|_| pme.compute(positions.view(), charges.request()).map(drop))?;
+        assert_eq!(requests.load(Relaxed), before);
+        Ok(())
+    });
+}
+
 on_each_host! {
+    pme_steps_allocate_nothing_on_the_device,
     exchanges_allocate_nothing_once_their_mailboxes_are_sized: mpi,
 }
 

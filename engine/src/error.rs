@@ -54,13 +54,19 @@ pub enum Error {
     #[error("{operation} needs a rebuild first, since none has followed the last insertion")]
     NeedsRebuild { operation: &'static str },
 
-    #[error("the exchange is not in flight on this communicator")]
+    #[error("what was to be finished is not in flight here")]
     NotPending,
+
+    #[error("{problem}")]
+    OutOfOrder { problem: &'static str },
+
+    #[error("row {row} has slot {slot}, but each must be below {slot_count} and be taken once")]
+    InvalidSlot { row: usize, slot: u32, slot_count: usize },
 
     #[error("ranks disagree on {setting}: rank {} has {}, and rank {} has {}", ranks[0], values[0], ranks[1], values[1])]
     Disagreement { setting: String, ranks: [usize; 2], values: [String; 2] },
 
-    #[error("this rank called {ours}, but rank {rank} called {theirs}{}", if ours == theirs { " with other fields or sizes" } else { "" })]
+    #[error("this rank called {ours}, but rank {rank} called {theirs}{}", if ours == theirs { " with other fields or sizes, or after a call that only one of them refused" } else { "" })]
     CallMismatch { rank: usize, ours: &'static str, theirs: &'static str },
 
     #[error("rank {rank} failed: {cause}")]
@@ -78,6 +84,11 @@ pub enum Error {
 
     #[error("{operation} waited for rank {rank} past the deadline of {deadline:?}")]
     Deadline { rank: usize, operation: &'static str, deadline: Duration },
+
+    #[error(
+        "{operation} waited past the deadline of {deadline:?} for the device of rank {rank}, or one that it waits for"
+    )]
+    DeviceDeadline { rank: usize, operation: &'static str, deadline: Duration },
 
     #[error("these ranks can no longer communicate, because {cause}")]
     Unusable { cause: String },
@@ -97,13 +108,16 @@ pub enum Error {
     #[error("{call} failed: {description} (CUDA error {code})")]
     Cuda { call: String, code: i32, description: String },
 
-    #[error("{call} failed: {description} (MPI error class {class})")]
-    Mpi { call: &'static str, class: i32, description: String },
+    #[error("{call} failed: {description}")]
+    Mpi { call: &'static str, description: String },
 
-    #[error("{kernel} was given a view of another device's memory")]
-    WrongDevice { kernel: &'static str },
+    #[error("{user} was given a view of another device's memory")]
+    WrongDevice { user: &'static str },
 
-    #[error("no PTX with the kernel {kernel} of {module} is loaded; pass it to `Device::load`")]
+    #[error(
+        "the kernel {kernel} of {module} must be in exactly one PTX that is current, \
+         and that was passed to `Device::load`"
+    )]
     MissingPtx { kernel: &'static str, module: &'static str },
 
     #[error("the kernel {kernel} panicked: {message}")]
@@ -111,6 +125,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn missing(name: &'static str) -> Self {
+        Self::InvalidValue { name, value: "missing".into(), requirement: "given".into() }
+    }
+
     pub(crate) fn invalid(
         name: &'static str,
         value: impl Debug,

@@ -9,6 +9,8 @@
 //! | [`Cell`] | the region that particles live in |
 //! | [`Communicator`] | one rank's particles and ghosts, and all traffic between ranks |
 //! | [`Field`] | a handle to per-particle data, which kernels get as a [`View`] or [`ViewMut`] |
+//! | [`Pme`] | long-range electrostatics, alone or on many ranks |
+//! | [`SlotMap`], [`ForceSum`] | to and from a pair kernel's own layout |
 //! | [`Path`] | how data goes between two ranks |
 //!
 //! ```
@@ -42,13 +44,15 @@ mod geometry;
 mod halo;
 mod migration;
 mod particles;
+mod pme;
+mod reduction;
 mod skin;
 mod transfer;
 mod world;
 
 pub use halocline_kernels::{
-    Argument, AtomicView, Frame, Integer, Item, Kernel, Numeric, Ptx, Real, Scalar, View, ViewMut,
-    argument, kernel,
+    AtomicView, Frame, Integer, Item, Kernel, Numeric, Ptx, Real, Scalar, View, ViewMut, argument,
+    ewald, kernel,
 };
 
 pub use crate::communicator::{Builder, Communicator, Gathered};
@@ -62,6 +66,10 @@ pub use crate::halo::{Pending, Routing};
 pub use crate::particles::{
     Borrowable, Field, FieldShape, Fields, Mut, NewParticles, NumericFields,
 };
+pub use crate::pme::{
+    Energies, Pme, PmeBuilder, PmeParameters, PmeRequest, PmeRole, PmeServer, PmeStages, Term,
+};
+pub use crate::reduction::{ForceSum, SlotMap};
 pub use crate::transfer::{
     LinkReport, OperationStatistics, Path, PhaseTimes, Recording, Statistics, Transfer,
 };

@@ -31,8 +31,8 @@ impl SkinCheck {
         })
     }
 
-    /// This rank's answer. It waits for the device.
-    pub fn is_used_up<R: Real>(&mut self, domain: &Domain, particles: &Particles) -> Result<bool> {
+    /// Whether the skin is used up whatever the particles did. If not, it starts the search for strays.
+    pub fn examine<R: Real>(&mut self, domain: &Domain, particles: &Particles) -> Result<bool> {
         let Some(then) = self.cell else { return Ok(true) };
         let (deformation, least_stretch) = if then.vectors() == domain.cell.vectors() {
             (Matrix3::identity(), 1.0)
@@ -57,6 +57,11 @@ impl SkinCheck {
             found: self.found.view(),
         };
         self.snapshot.device().launch(particles.owned, strays)?;
+        Ok(false)
+    }
+
+    /// Waits for that search.
+    pub fn has_found_strays(&mut self) -> Result<bool> {
         self.found.take()
     }
 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod operations;
+mod pme;
 mod timer;
 
 use std::collections::BTreeSet;
@@ -10,15 +11,17 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use halocline::{Builder, Path, Real, Routing, Transfer};
-use halocline_examples::dynamics::insert;
+use halocline::{Builder, Path, Pme, PmeBuilder, Real, Routing, Transfer};
+use halocline_examples::arrays::AtomArrays;
+use halocline_examples::electrostatics::{MeshFlags, PmeLayout};
 use halocline_examples::lattice::Lattice;
 use halocline_examples::launch::{self, Launch, Program, Rank, not_negative, positive};
-use halocline_examples::source::{Source, cell_of, thermalise};
+use halocline_examples::source::{Source, cell_of, charge_water, thermalise};
 use halocline_structure::Structure;
 use serde_json::json;
 
 use crate::operations::{Bench, Figures, Operation};
+use crate::pme::Sample;
 use crate::timer::Timer;
 
 /// Times each operation to its completion on the device, as the median of many batches.
@@ -37,6 +40,9 @@ struct Flags {
     /// The skin [default: 0.2 for a .gro file, and else 0.3]
     #[arg(long, value_parser = not_negative)]
     skin: Option<f64>,
+    /// Give PME its particles in random order, and not as a rebuild sorts them
+    #[arg(long)]
+    shuffle: bool,
     /// The batches that the median is taken of
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u32).range(1..))]
     batches: u32,
@@ -45,6 +51,10 @@ struct Flags {
     json: bool,
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    mesh: MeshFlags,
+    #[command(flatten)]
+    layout: PmeLayout,
     #[command(flatten)]
     launch: Launch,
 }
@@ -62,15 +72,48 @@ fn main() -> ExitCode {
         let mut structure = flags.source.structure(Lattice::lennard_jones())?;
         let (cutoff, skin) = if flags.source.is_gro() { (1.0, 0.2) } else { (2.5, 0.3) };
         let (cutoff, skin) = (flags.cutoff.unwrap_or(cutoff), flags.skin.unwrap_or(skin));
+        charge_water(&mut structure);
+        if structure.atoms.iter().all(|atom| atom.charge == 0.0) {
+            structure
+                .atoms
+                .iter_mut()
+                .zip([1.0, -1.0].into_iter().cycle())
+                .for_each(|(atom, charge)| atom.charge = charge);
+        }
         // Velocities serve as the move between rebuilds, whose root mean square is half the skin.
         thermalise(&mut structure.atoms, |_| 1.0, (skin / 2.0).powi(2) / 3.0, 1);
         let benchmark = Benchmark { flags, structure, cutoff, skin };
-        benchmark.flags.launch.run(&benchmark)
+        benchmark.flags.launch.run_with_further(benchmark.flags.layout.pme_ranks, &benchmark)
     })
 }
 
 impl Program for Benchmark {
     fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
+        // GROMACS's usual spacing, for its usual cutoff of 1 nm.
+        let spacing = self.flags.mesh.spacing.unwrap_or(0.12 * self.cutoff);
+        let mesh = self
+            .flags
+            .mesh
+            .builder(rank, cell_of(&self.structure), self.cutoff)
+            .spacing(spacing)
+            .coulomb_constant(1.0);
+        if !self.operations().iter().any(|operation| operation.needs_mesh())
+            && self.flags.layout.pme_ranks == 0
+        {
+            return self.time_all::<R>(rank, None);
+        }
+        self.flags
+            .layout
+            .run(rank, mesh.clone(), |rank, pme| self.time_all::<R>(rank, Some((pme, mesh))))
+    }
+}
+
+impl Benchmark {
+    fn operations(&self) -> &[Operation] {
+        if self.flags.only.is_empty() { Operation::value_variants() } else { &self.flags.only }
+    }
+
+    fn time_all<R: Real>(&self, rank: &Rank, mut pme: Option<(Pme<R>, PmeBuilder)>) -> Result<()> {
         let builder =
             rank.builder().cell(cell_of(&self.structure)).cutoff(self.cutoff).skin(self.skin);
         if rank.is_first() && !self.flags.json {
@@ -92,11 +135,15 @@ impl Program for Benchmark {
             )?;
         }
         if !self.flags.sweep {
-            return self.time::<R>(builder, self.flags.launch.routing);
+            return self.time::<R>(builder, self.flags.launch.routing, pme);
         }
         for path in available_paths::<R>(&builder)? {
             for routing in [Routing::OneHop, Routing::ByDimension] {
-                self.time::<R>(builder.clone().transfer(Transfer::Only(path)), routing)?;
+                self.time::<R>(
+                    builder.clone().transfer(Transfer::Only(path)),
+                    routing,
+                    pme.take(),
+                )?;
             }
         }
         Ok(())
@@ -120,17 +167,36 @@ fn available_paths<R: Real>(builder: &Builder) -> Result<Vec<Path>> {
 }
 
 impl Benchmark {
-    fn time<R: Real>(&self, builder: Builder, routing: Routing) -> Result<()> {
+    /// Operations on the mesh are timed only if there is a `pme`.
+    fn time<R: Real>(
+        &self,
+        builder: Builder,
+        routing: Routing,
+        mut pme: Option<(Pme<R>, PmeBuilder)>,
+    ) -> Result<()> {
         let mut comm = builder.routing(routing).build::<R>()?;
         let (moves, forces) = (comm.add_field("velocity")?, comm.add_scratch("force")?);
-        insert(&mut comm, &self.structure.atoms, moves, None)?;
+        let arrays = AtomArrays::on_first_rank(comm.world(), &self.structure.atoms);
+        comm.insert(arrays.particles(&comm, moves))?;
         comm.rebuild()?;
         let mut bench =
             Bench { comm, moves, forces, timer: Timer { batches: self.flags.batches as usize } };
-        let operations =
-            if self.flags.only.is_empty() { Operation::value_variants() } else { &self.flags.only };
-        for &operation in operations {
-            let figures = bench.measure(operation)?;
+        // The particles as they are now, since the rebuilds move them.
+        let sample = pme
+            .is_some()
+            .then(|| Sample::of(&bench.comm, &self.structure, self.flags.shuffle))
+            .transpose()?;
+        for &operation in self.operations() {
+            let figures = match (&mut pme, &sample) {
+                _ if !operation.needs_mesh() => bench.measure(operation)?,
+                (Some((pme, _)), Some(sample)) if operation == Operation::Pme => {
+                    sample.time_whole(&mut bench, pme)?
+                }
+                (Some((_, builder)), Some(sample)) => {
+                    sample.time_stages(&mut bench, builder.clone())?
+                }
+                _ => continue,
+            };
             self.print(&bench, routing, operation, figures)?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The operations that are timed.
 
 use clap::ValueEnum;
-use halocline::{Buffer, Communicator, Field, Mut, Real, Result};
+use halocline::{Buffer, Communicator, Field, ForceSum, Mut, Real, Result, SlotMap};
 use halocline_example_kernels::integrate::Drift;
 use halocline_example_kernels::workload::Churn;
 
@@ -22,6 +22,20 @@ pub enum Operation {
     NeedsRebuild,
     /// A split forward and reverse, each around a kernel that lasts longer than it
     Overlap,
+    /// Pair forces in slots, plus mesh forces, into the particles' order
+    Reduction,
+    /// Positions and charges into slots
+    FillSlots,
+    /// PME's forces, from the positions to the caller's order
+    Pme,
+    /// Spread, transforms, solve and gather apart, each rank on a whole mesh of its own
+    PmeStages,
+}
+
+impl Operation {
+    pub fn needs_mesh(self) -> bool {
+        matches!(self, Self::Pme | Self::PmeStages)
+    }
 }
 
 /// An operation's time in microseconds, and what else it has measured.
@@ -52,8 +66,41 @@ impl<R: Real> Bench<R> {
                 timer.singly(comm, |comm| displace(comm, moves), Communicator::rebuild)
             }
             Operation::Overlap => return self.overlap(),
+            Operation::Reduction | Operation::FillSlots => self.slots(operation),
+            Operation::Pme | Operation::PmeStages => {
+                unreachable!("they have a module of their own")
+            }
         };
         Ok((time?, Vec::new()))
+    }
+
+    /// In a layout that keeps runs of 56 particles together, and pads each to 64.
+    fn slots(&mut self, operation: Operation) -> Result<f64> {
+        let Self { comm, timer, forces, .. } = self;
+        let (device, rows) = (comm.device().clone(), comm.local());
+        let slots = Vec::from_iter((0..rows as u32).map(|row| row / 56 * 64 + row % 56 * 5 % 56));
+        let (mut map, slot_count) = (SlotMap::new(&device)?, rows.div_ceil(56) * 64);
+        map.set(Buffer::from_slice(&device, &slots)?.view(), slot_count)?;
+        let ones = |rows| Buffer::from_slice(&device, &vec![[R::ONE; 3]; rows]);
+        let (pair, mesh, mut filled) =
+            (ones(slot_count)?, ones(comm.owned())?, Buffer::new(&device, slot_count)?);
+        let charges = Buffer::from_slice(&device, &vec![R::ONE; rows])?;
+        timer.batched(comm, |comm| {
+            let (positions, forces) = comm.borrow((comm.positions(), Mut(*forces)))?;
+            match operation {
+                Operation::Reduction => ForceSum::new(&device)
+                    .pair(&map, pair.view())
+                    .mesh(mesh.view())
+                    .write(0..forces.owned(), forces),
+                _ => map.fill(
+                    0..rows,
+                    positions,
+                    Some(charges.view()),
+                    [R::ZERO; 4],
+                    filled.view_mut(),
+                ),
+            }
+        })
     }
 
     /// The share of a whole exchange's time that a split one hides behind the program's kernels.

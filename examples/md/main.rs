@@ -4,7 +4,6 @@
 mod report;
 mod setup;
 mod spacing;
-mod units;
 
 use std::fs::File;
 use std::io::{Write, stdout};
@@ -13,8 +12,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use halocline::Real;
+use halocline::{Pme, Real};
 use halocline_examples::dynamics::Simulation;
+use halocline_examples::electrostatics::{MeshFlags, PmeLayout};
 use halocline_examples::launch::{self, Launch, Program, Rank};
 use halocline_examples::source::{Source, cell_of};
 use halocline_structure::{Format, Structure};
@@ -43,6 +43,10 @@ struct Flags {
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
+    mesh: MeshFlags,
+    #[command(flatten)]
+    layout: PmeLayout,
+    #[command(flatten)]
     launch: Launch,
 }
 
@@ -55,25 +59,45 @@ fn main() -> ExitCode {
     launch::main(|| {
         let flags = Flags::parse();
         let md = Md { setup: Setup::new(&flags.source, &flags.model)?, flags };
-        md.flags.launch.run(&md)
+        ensure!(
+            md.setup.has_charges || md.flags.layout.pme_ranks == 0,
+            "--pme-ranks needs --potential salt"
+        );
+        md.flags.launch.run_with_further(md.flags.layout.pme_ranks, &md)
     })
 }
 
 impl Program for Md {
     fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
         let Self { flags, setup } = self;
+        if !setup.has_charges {
+            return self.simulate::<R>(rank, None);
+        }
+        let (cell, cutoff) = (cell_of(&setup.structure), setup.model.potential.cutoff());
+        let builder =
+            flags.mesh.builder(rank, cell, cutoff).coulomb_constant(setup.units.factors().coulomb);
+        flags.layout.run(rank, builder, |rank, pme| self.simulate::<R>(rank, Some(pme)))
+    }
+}
+
+impl Md {
+    fn simulate<R: Real>(&self, rank: &Rank, pme: Option<Pme<R>>) -> Result<()> {
+        let Self { flags, setup } = self;
         let (structure, is_first) = (&setup.structure, rank.is_first());
         if is_first {
             check_writable(&flags.output)?;
         }
         let builder = rank.builder().cell(cell_of(structure));
-        let mut simulation =
-            Simulation::<R>::new(builder, &setup.model, &structure.atoms, |atom| {
-                setup.type_of(atom)
-            })?;
+        let mut simulation = Simulation::<R>::new(
+            builder,
+            &setup.model,
+            &structure.atoms,
+            |atom| setup.type_of(atom),
+            pme,
+        )?;
         simulation.overlap = flags.overlap;
         if is_first {
-            report::introduction(&mut stdout(), setup, &simulation.comm)?;
+            report::introduction(&mut stdout(), setup, &simulation)?;
         }
 
         // The bar draws itself only on a terminal.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use halocline::{Communicator, Real};
+use halocline::Real;
 use halocline_examples::dynamics::{Simulation, Thermo};
+use halocline_examples::electrostatics::describe;
 use halocline_examples::source::degrees_of_freedom;
 
 use crate::setup::Setup;
@@ -13,8 +14,9 @@ use crate::setup::Setup;
 pub fn introduction<R: Real>(
     out: &mut impl Write,
     setup: &Setup,
-    comm: &Communicator<R>,
+    simulation: &Simulation<R>,
 ) -> io::Result<()> {
+    let comm = &simulation.comm;
     let Setup { structure, model, units, description, .. } = setup;
     let [a, b, c] = comm.grid().shape();
     writeln!(out, "structure  {:?}, {} atoms", structure.title, structure.atoms.len())?;
@@ -33,6 +35,13 @@ pub fn introduction<R: Real>(
         comm.interior(),
         comm.ghosts()
     )?;
+
+    if let Some((pme, _)) = &simulation.pme {
+        writeln!(out, "PME        {}", describe(pme.parameters()))?;
+        for link in pme.links().filter(|link| link.peer >= ranks) {
+            writeln!(out, "PME rank   {link}")?;
+        }
+    }
 
     let mut paths = BTreeMap::<_, Vec<usize>>::new();
     comm.links()

@@ -8,18 +8,18 @@ use halocline_examples::dynamics::{FinnisSinclair, Model, PairParameters, Potent
 use halocline_examples::lattice::Lattice;
 use halocline_examples::launch::{not_negative, positive};
 use halocline_examples::source::{Source, thermalise};
+use halocline_examples::units::Units;
 use halocline_structure::{Atom, LennardJones, Structure};
 
 use crate::spacing::closest_pair;
-use crate::units::Units;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
-    /// The interaction. Bonds and charges are not used
+    /// The interaction. Bonds are not used
     #[arg(long, value_enum, default_value_t = Style::Lj)]
     potential: Style,
-    /// The units [default: metal for eam, gro for .gro, those in a data file's title, or lj]
+    /// The units [default: gro for .gro, those in a data file's title, or by the potential: lj, metal or real]
     #[arg(long, value_enum)]
     units: Option<Units>,
     /// Lennard-Jones's well depth [default: from Pair Coeffs, or 1]
@@ -37,7 +37,7 @@ pub struct ModelFlags {
     /// The time step [default: 0.005 of the model's natural time, or less for fast atoms]
     #[arg(long, value_parser = positive)]
     timestep: Option<f64>,
-    /// Draw velocities at this temperature [default: the file's, or kT = 1.44 epsilon, or 3000 K for eam]
+    /// Draw velocities at this temperature [default: the file's, or kT = 1.44 epsilon, or 3000 K]
     #[arg(long, value_parser = not_negative)]
     temperature: Option<f64>,
     /// The seed of those velocities
@@ -51,6 +51,8 @@ enum Style {
     Lj,
     /// Finnis and Sinclair's embedded-atom model of tungsten
     Eam,
+    /// Lennard-Jones and charges, with PME: molten sodium chloride, or the file's
+    Salt,
 }
 
 /// A run, ready to start.
@@ -58,6 +60,7 @@ pub struct Setup {
     pub structure: Structure,
     pub model: Model,
     pub units: Units,
+    pub has_charges: bool,
     /// Says what the potential is, and where its parameters came from.
     pub description: String,
     /// The file's types that occur, rising.
@@ -77,23 +80,31 @@ struct Interaction {
 
 impl Setup {
     pub fn new(source: &Source, flags: &ModelFlags) -> Result<Self> {
-        let is_eam = flags.potential == Style::Eam;
-        let mut structure = source.structure(if is_eam {
-            Lattice::tungsten()
-        } else {
-            Lattice::lennard_jones()
-        })?;
+        let (lattice, usual_units) = match flags.potential {
+            Style::Lj => (Lattice::lennard_jones(), Units::Lj),
+            Style::Eam => (Lattice::tungsten(), Units::Metal),
+            Style::Salt => (Lattice::salt(), Units::Real),
+        };
+        let mut structure = source.structure(lattice)?;
         let implied =
             if source.is_gro() { Some(Units::Gro) } else { Units::in_title(&structure.title) };
-        let units =
-            flags.units.or(implied).unwrap_or(if is_eam { Units::Metal } else { Units::Lj });
+        let units = flags.units.or(implied).unwrap_or(usual_units);
         let kinds =
             Vec::from_iter(structure.atoms.iter().map(|atom| atom.kind).collect::<BTreeSet<_>>());
-        let interaction = if is_eam {
-            tungsten(flags, units)?
-        } else {
-            lennard_jones(flags, &structure, &kinds)?
+        let interaction = match flags.potential {
+            Style::Eam => tungsten(flags, units)?,
+            Style::Salt if source.input.is_none() => salt(flags, units, &mut structure)?,
+            _ => lennard_jones(flags, &structure, &kinds)?,
         };
+        let has_charges = flags.potential == Style::Salt;
+        ensure!(
+            !has_charges || structure.atoms.iter().any(|atom| atom.charge != 0.0),
+            "--potential salt needs a file with charges"
+        );
+        ensure!(
+            !has_charges || structure.n_bonds == 0,
+            "--potential salt has no exclusions, so it cannot take a file with bonds"
+        );
 
         let factors = units.factors();
         let mass_of =
@@ -118,7 +129,7 @@ impl Setup {
         let natural = (0.005 * length * (lightest / energy).sqrt()).min(0.04 * length / fastest);
         let timestep = flags.timestep.unwrap_or(if natural.is_finite() { natural } else { 0.005 });
         let model = Model { potential, masses, timestep, skin: flags.skin.unwrap_or(skin) };
-        Ok(Self { structure, model, units, description, kinds })
+        Ok(Self { structure, model, units, has_charges, description, kinds })
     }
 
     /// An atom's type in the model.
@@ -146,6 +157,19 @@ fn tungsten(flags: &ModelFlags, units: Units) -> Result<Interaction> {
         thermal_energy: 3000.0 * units.factors().boltzmann,
         mass: 183.84,
     })
+}
+
+/// Sodium and chloride as charged Lennard-Jones spheres, in kcal/mol and ångström.
+fn salt(flags: &ModelFlags, units: Units, structure: &mut Structure) -> Result<Interaction> {
+    ensure!(units == Units::Real, "the built-in salt is in real units, but these are {units}");
+    structure.lennard_jones = [
+        (1, LennardJones { epsilon: 0.13, sigma: 2.35 }),
+        (2, LennardJones { epsilon: 0.1, sigma: 4.4 }),
+    ]
+    .into();
+    let (description, thermal_energy) =
+        ("Lennard-Jones ions".into(), 3000.0 * units.factors().boltzmann);
+    Ok(Interaction { description, thermal_energy, ..lennard_jones(flags, structure, &[1, 2])? })
 }
 
 fn lennard_jones(flags: &ModelFlags, structure: &Structure, kinds: &[u32]) -> Result<Interaction> {

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use halocline::Cell;
+use halocline_examples::table;
+use halocline_structure::Atom;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -11,6 +13,7 @@ use serde::Deserialize;
 pub enum Case {
     Ghosts(GhostCase),
     Dynamics(DynamicsCase),
+    Pme(PmeCase),
     FileGro { file: PathBuf },
     FileLammpsData { file: PathBuf },
 }
@@ -45,6 +48,18 @@ pub struct DynamicsCase {
     pub timestep: f64,
     pub n_steps: u64,
     pub skin: f64,
+}
+
+#[derive(Deserialize)]
+pub struct PmeCase {
+    #[serde(rename = "box")]
+    pub region: Region,
+    pub mesh: [usize; 3],
+    pub order: usize,
+    pub beta: f64,
+    pub coulomb_constant: f64,
+    pub epsilon_r: f64,
+    pub lambda: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -89,4 +104,23 @@ impl Region {
         };
         cell.with_origin(self.origin).with_periodic(self.periodic)
     }
+}
+
+/// An atom, with its type counted from 0, and the columns that follow its position.
+pub type Row = (Atom, Vec<f64>);
+
+/// Reads `atoms.txt`, whose columns are `id type x y z` and then `extra`.
+pub fn read_atoms(folder: &Path, extra: &str, types: usize) -> Result<Vec<Row>> {
+    let row = |(id, mut numbers): (u64, Vec<f64>)| {
+        let kind = (1..=types as u32).position(|kind| f64::from(kind) == numbers[0]);
+        let kind = kind.with_context(|| {
+            format!("atom {id} has type {}, which is not between 1 and {types}", numbers[0])
+        })?;
+        let position = [numbers[1], numbers[2], numbers[3]];
+        Ok((Atom { id, kind: kind as u32, position, ..Atom::default() }, numbers.split_off(4)))
+    };
+    table::read(&folder.join("atoms.txt"), &format!("id type x y z {extra}"))?
+        .into_iter()
+        .map(row)
+        .collect()
 }

@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use halocline::Real;
 use halocline_examples::dynamics::{FinnisSinclair, Model, PairParameters, Potential, Simulation};
 use halocline_examples::launch::{Program, Rank};
+use halocline_examples::table;
 use halocline_structure::Atom;
 
+use crate::Flags;
 use crate::case::{self, DynamicsCase};
-use crate::{Flags, table};
 
 const STEPS_BETWEEN_THERMO: u64 = 10;
 
@@ -19,7 +20,7 @@ struct Dynamics<'a> {
 }
 
 pub fn replay(case: DynamicsCase, flags: &Flags) -> Result<()> {
-    let rows = table::read_atoms(&flags.input, "vx vy vz", case.mass_by_type.len())?;
+    let rows = case::read_atoms(&flags.input, "vx vy vz", case.mass_by_type.len())?;
     let atoms =
         rows.into_iter().map(|(atom, v)| Atom { velocity: [v[0], v[1], v[2]], ..atom }).collect();
     let masses =
@@ -58,10 +59,13 @@ fn potential(case: &DynamicsCase) -> Result<Potential> {
 impl Program for Dynamics<'_> {
     fn run<R: Real>(&self, rank: &Rank) -> Result<()> {
         let (cell, path) = (self.case.region.cell(3), |name| self.flags.output.join(name));
-        let mut simulation =
-            Simulation::<R>::new(rank.builder().cell(cell), &self.model, &self.atoms, |atom| {
-                atom.kind
-            })?;
+        let mut simulation = Simulation::<R>::new(
+            rank.builder().cell(cell),
+            &self.model,
+            &self.atoms,
+            |atom| atom.kind,
+            None,
+        )?;
         simulation.overlap = self.flags.overlap;
         if let Some(forces) = simulation.comm.gather(simulation.forces())? {
             let values = forces.values.iter().map(|force| force.map(R::to_f64));

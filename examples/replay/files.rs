@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use halocline::Real;
 use halocline_examples::launch::{Program, Rank};
+use halocline_examples::table;
 use halocline_structure::{Atom, Structure};
 use serde_json::json;
 
-use crate::{Flags, table};
+use crate::Flags;
 
 struct Files<'a> {
     structure: Structure,

@@ -4,18 +4,19 @@ use anyhow::Result;
 use halocline::{Communicator, NewParticles, Real};
 use halocline_examples::dynamics::NeighbourLists;
 use halocline_examples::launch::{Launch, Program, Rank};
+use halocline_examples::table;
 
-use crate::case::GhostCase;
-use crate::{Flags, table};
+use crate::Flags;
+use crate::case::{self, GhostCase};
 
 struct Ghosts<'a> {
     case: GhostCase,
-    atoms: Vec<table::Row>,
+    atoms: Vec<case::Row>,
     flags: &'a Flags,
 }
 
 pub fn replay(case: GhostCase, flags: &Flags) -> Result<()> {
-    let atoms = table::read_atoms(&flags.input, "in_border_group", case.cutoff_by_type.len())?;
+    let atoms = case::read_atoms(&flags.input, "in_border_group", case.cutoff_by_type.len())?;
     // The case's grid fixes the number of threads.
     let ranks = case
         .grid

@@ -5,13 +5,14 @@ mod case;
 mod dynamics;
 mod files;
 mod ghosts;
-mod table;
+mod pme;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
+use halocline_examples::electrostatics::PmeLayout;
 use halocline_examples::launch::{self, Launch};
 
 use crate::case::Case;
@@ -30,6 +31,8 @@ struct Flags {
     #[arg(long)]
     overlap: bool,
     #[command(flatten)]
+    layout: PmeLayout,
+    #[command(flatten)]
     launch: Launch,
 }
 
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         match case {
             Case::Ghosts(case) => ghosts::replay(case, &flags),
             Case::Dynamics(case) => dynamics::replay(case, &flags),
+            Case::Pme(case) => pme::replay(case, &flags),
             Case::FileGro { file } | Case::FileLammpsData { file } => files::replay(&file, &flags),
         }
     })

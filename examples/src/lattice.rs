@@ -5,38 +5,73 @@ use halocline_structure::{Atom, Structure};
 /// A cubic unit cell.
 #[derive(Clone, Copy, Debug)]
 pub struct Lattice {
+    /// The unit cells along an edge that make a run of a few seconds.
+    pub usual_cells: u32,
     name: &'static str,
     edge: f64,
     basis: &'static [[f64; 3]],
-    mass: f64,
+    /// For each type: its mass, its charge, and how far along a it is from the sites of the basis.
+    species: &'static [[f64; 3]],
 }
+
+const FACE_CENTRED: &[[f64; 3]] =
+    &[[0.0, 0.0, 0.0], [0.5, 0.5, 0.0], [0.5, 0.0, 0.5], [0.0, 0.5, 0.5]];
 
 impl Lattice {
     /// Face-centred, at the density 0.8442 of Lennard-Jones's triple point.
     pub fn lennard_jones() -> Self {
-        let basis = &[[0.0, 0.0, 0.0], [0.5, 0.5, 0.0], [0.5, 0.0, 0.5], [0.0, 0.5, 0.5]];
-        Self { name: "fcc Lennard-Jones crystal", edge: (4.0 / 0.8442f64).cbrt(), basis, mass: 1.0 }
+        Self {
+            usual_cells: 20,
+            name: "fcc Lennard-Jones crystal",
+            edge: (4.0 / 0.8442f64).cbrt(),
+            basis: FACE_CENTRED,
+            species: &[[1.0, 0.0, 0.0]],
+        }
     }
 
     /// Body-centred tungsten, in ångström and g/mol.
     pub fn tungsten() -> Self {
-        Self { name: "bcc tungsten", edge: 3.1652, basis: &[[0.0; 3], [0.5; 3]], mass: 183.84 }
+        Self {
+            usual_cells: 20,
+            name: "bcc tungsten",
+            edge: 3.1652,
+            basis: &[[0.0; 3], [0.5; 3]],
+            species: &[[183.84, 0.0, 0.0]],
+        }
+    }
+
+    /// Sodium chloride, stretched to the 1.55 g/cm³ of its melt, in ångström and g/mol.
+    pub fn salt() -> Self {
+        Self {
+            usual_cells: 6,
+            name: "sodium chloride",
+            edge: 6.3,
+            basis: FACE_CENTRED,
+            species: &[[22.99, 1.0, 0.0], [35.45, -1.0, 0.5]],
+        }
     }
 
     /// One unit cell.
     pub fn unit_cell(self) -> Structure {
-        let atom = |(site, id): (&[f64; 3], u64)| Atom {
-            id,
-            kind: 1,
-            position: site.map(|s| s * self.edge),
-            ..Atom::default()
-        };
+        let mut atoms = Vec::new();
+        for (&[_, charge, offset], kind) in self.species.iter().zip(1..) {
+            for &[a, b, c] in self.basis {
+                let position = [(a + offset).fract(), b, c].map(|s| s * self.edge);
+                atoms.push(Atom {
+                    id: atoms.len() as u64 + 1,
+                    kind,
+                    charge,
+                    position,
+                    ..Atom::default()
+                });
+            }
+        }
         Structure {
             title: self.name.into(),
             vectors: [[self.edge, 0.0, 0.0], [0.0, self.edge, 0.0], [0.0, 0.0, self.edge]],
-            atoms: self.basis.iter().zip(1..).map(atom).collect(),
-            n_types: 1,
-            masses: [(1, self.mass)].into(),
+            atoms,
+            n_types: self.species.len() as u32,
+            masses: (1..).zip(self.species.iter().map(|species| species[0])).collect(),
             ..Structure::default()
         }
     }

@@ -85,10 +85,17 @@ impl Rank<'_> {
 impl Launch {
     /// Runs a program on all its ranks.
     pub fn run(&self, program: &impl Program) -> Result<()> {
+        self.run_with_further(0, program)
+    }
+
+    /// As [`run`](Self::run), with further ranks beyond `--ranks`. Under MPI they are among the processes.
+    pub fn run_with_further(&self, further: usize, program: &impl Program) -> Result<()> {
         if self.mpi {
-            return self.run_process(program);
+            return self.run_process(further, program);
         }
-        halocline::threads(self.ranks.unwrap_or(4), |world| Ok(self.run_rank(world, program)?))?;
+        halocline::threads(self.ranks.unwrap_or(4).saturating_add(further), |world| {
+            Ok(self.run_rank(world, program)?)
+        })?;
         Ok(())
     }
 
@@ -108,36 +115,28 @@ impl Launch {
     }
 
     #[cfg(feature = "mpi")]
-    fn run_process(&self, program: &impl Program) -> Result<()> {
+    fn run_process(&self, further: usize, program: &impl Program) -> Result<()> {
         use anyhow::{Context, ensure};
-        // CUDA-aware MPI looks for a context when it starts, before it can tell the rank in the node.
-        let mut launch = self.clone();
-        let mut _context = None;
-        if self.device == DeviceKind::Cuda {
-            let variables = [
-                "OMPI_COMM_WORLD_LOCAL_RANK",
-                "MPI_LOCALRANKID",
-                "MV2_COMM_WORLD_LOCAL_RANK",
-                "SLURM_LOCALID",
-            ];
-            let in_node =
-                variables.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
-            let visible = Device::cuda_count()?.max(1);
-            launch.gpu = self.gpu.or(in_node.map(|rank| rank % visible));
-            _context = launch.gpu.map(Device::cuda).transpose()?;
-        }
+        let _context = match (self.device, self.gpu) {
+            (DeviceKind::Cpu, _) => None,
+            (DeviceKind::Cuda, Some(ordinal)) => Some(Device::cuda(ordinal)?),
+            (DeviceKind::Cuda, None) => World::gpu_before_mpi()?,
+        };
         let universe = mpi::initialize().context("MPI was initialised already")?;
         let world = World::from_mpi(&universe.world())?;
         let (rank, size) = (world.rank(), world.size());
         ensure!(
-            self.ranks.is_none_or(|ranks| ranks == size),
-            "--ranks differs from the {size} processes of mpirun"
+            self.ranks.is_none_or(|ranks| ranks.saturating_add(further) == size),
+            "the flags ask for another number of ranks than the {size} processes of mpirun"
         );
-        launch.run_rank(world, program).with_context(|| format!("on rank {rank}"))
+        let outcome = self.run_rank(world.clone(), program);
+        outcome
+            .inspect_err(|error| world.fail(&format!("{error:#}")))
+            .with_context(|| format!("on rank {rank}"))
     }
 
     #[cfg(not(feature = "mpi"))]
-    fn run_process(&self, _: &impl Program) -> Result<()> {
+    fn run_process(&self, _: usize, _: &impl Program) -> Result<()> {
         anyhow::bail!("--mpi needs a build with `--features mpi`")
     }
 }

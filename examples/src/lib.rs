@@ -1,10 +1,14 @@
 //! What the example programs share. All of it uses only the engine's public API.
 #![forbid(unsafe_code)]
 
+pub mod arrays;
 pub mod dynamics;
+pub mod electrostatics;
 pub mod lattice;
 pub mod launch;
 pub mod source;
+pub mod table;
+pub mod units;
 
 #[test]
 fn the_readme_lists_the_minimal_example_as_it_is() {

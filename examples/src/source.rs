@@ -1,6 +1,6 @@
 //! Where a program's particles come from: a crystal or a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -16,32 +16,50 @@ use crate::lattice::Lattice;
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Particles")]
 pub struct Source {
-    /// Start from a crystal with this many unit cells along each edge
-    #[arg(long, value_name = "CELLS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-    pub melt: u32,
+    /// Start from a crystal with this many unit cells along each edge [default: 20, or 6 of salt]
+    #[arg(long, value_name = "CELLS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub melt: Option<u32>,
     /// Start from a .gro file, or a LAMMPS data file (atomic, charge, molecular or full)
     #[arg(long, value_name = "FILE", conflicts_with = "melt")]
     pub input: Option<PathBuf>,
     /// Repeat the file's cell this many times along each edge
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "input", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "input", conflicts_with = "melt", value_parser = clap::value_parser!(u32).range(1..))]
     pub replicate: u32,
 }
 
 impl Source {
     /// Reads the file, or builds a crystal of `lattice`.
     pub fn structure(&self, lattice: Lattice) -> Result<Structure> {
-        let Some(path) = &self.input else { return replicate(lattice.unit_cell(), self.melt) };
-        let structure = Structure::read(path)?;
-        ensure!(!structure.atoms.is_empty(), "{} has no atoms", path.display());
-        cell_of(&structure)
-            .validate()
-            .with_context(|| format!("the box of {} is not valid", path.display()))?;
-        replicate(structure, self.replicate)
+        let Some(path) = &self.input else {
+            return replicate(lattice.unit_cell(), self.melt.unwrap_or(lattice.usual_cells));
+        };
+        replicate(read(path)?, self.replicate)
     }
 
     /// Whether the particles come from a `.gro` file, whose lengths are in nm.
     pub fn is_gro(&self) -> bool {
         self.input.as_deref().is_some_and(|path| Format::of(path) == Format::Gro)
+    }
+}
+
+/// Reads a structure that has atoms and a valid box.
+pub fn read(path: &Path) -> Result<Structure> {
+    let structure = Structure::read(path)?;
+    ensure!(!structure.atoms.is_empty(), "{} has no atoms", path.display());
+    cell_of(&structure)
+        .validate()
+        .with_context(|| format!("the box of {} is not valid", path.display()))?;
+    Ok(structure)
+}
+
+/// Gives the atoms of water the charges of SPC/E, going by their names, since a `.gro` file has none.
+pub fn charge_water(structure: &mut Structure) {
+    for atom in &mut structure.atoms {
+        match atom.name.as_str() {
+            "OW" => atom.charge = -0.8476,
+            "HW1" | "HW2" => atom.charge = 0.4238,
+            _ => {}
+        }
     }
 }
 

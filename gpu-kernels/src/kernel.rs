@@ -30,7 +30,11 @@ pub trait Launchable: Argument + Sized {
 
 /// What a kernel may hold: plain data, views, and structs of them declared with
 /// [`argument!`](crate::argument!).
-pub trait Argument {
+///
+/// # Safety
+/// It has one layout on the host and the GPU, it refers to memory only through views, and both
+/// methods cover every field. The macros see to that.
+pub unsafe trait Argument {
     /// Whether all the memory that it refers to belongs to `device`.
     fn is_on(&self, device: DeviceId) -> bool;
 
@@ -38,7 +42,8 @@ pub trait Argument {
     fn store(&self, bytes: &mut [u8]);
 }
 
-impl<T: Pod> Argument for T {
+// SAFETY: plain data refers to no memory.
+unsafe impl<T: Pod> Argument for T {
     #[inline(always)]
     fn is_on(&self, _: DeviceId) -> bool {
         true
@@ -151,7 +156,8 @@ macro_rules! argument {
             $($(#[$field_attribute])* $field_vis $field: $type),*
         }
 
-        impl<$lifetime $(, $real: $crate::Real)?> $crate::Argument for $name<$lifetime $(, $real)?> {
+        // SAFETY: the struct is `repr(C)`, and its fields are arguments.
+        unsafe impl<$lifetime $(, $real: $crate::Real)?> $crate::Argument for $name<$lifetime $(, $real)?> {
             #[inline]
             fn is_on(&self, device: $crate::DeviceId) -> bool {
                 true $(&& $crate::Argument::is_on(&self.$field, device))*

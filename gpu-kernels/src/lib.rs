@@ -10,6 +10,7 @@
 //! | [`AtomicView`] | integers that any item may update |
 //! | [`Real`] | `f32` or `f64` |
 //! | [`Frame`] | the cell, as kernels use it |
+//! | [`ewald`] | the pair terms that go with PME |
 //! | [`Ptx`] | a crate's compiled kernels, made with [`raw::ptx`] |
 //!
 //! Every access is checked against its bounds, and no safe access can race with another.
@@ -21,6 +22,7 @@ extern crate std;
 
 #[doc(hidden)]
 pub mod engine;
+pub mod ewald;
 mod frame;
 mod kernel;
 mod number;

@@ -23,6 +23,7 @@ mod sealed {
         Add,
         Min,
         Max,
+        Swap,
         Store,
     }
 }
@@ -88,6 +89,17 @@ pub trait Real:
     fn sqrt(self) -> Self;
     /// The largest whole number that is not above this one.
     fn floor(self) -> Self;
+    /// The nearest value of this type.
+    fn from_i32(value: i32) -> Self;
+    /// The nearest whole number, for sums whose order must not matter. It must fit 32 bits in `f32`
+    /// and 64 in `f64`, or else the result is arbitrary.
+    fn to_fixed_point(self) -> i64;
+    /// `self * factor + term`: rounded once on a GPU, and twice on a CPU.
+    fn times_plus(self, factor: Self, term: Self) -> Self;
+    /// The exponential function, with the same bits on both devices.
+    fn exp(self) -> Self;
+    /// The complementary error function, with the same bits on both devices.
+    fn erfc(self) -> Self;
 }
 
 macro_rules! scalar {
@@ -110,7 +122,7 @@ macro_rules! scalar {
 }
 
 macro_rules! real {
-    ($type:ident, $kind:ident, $sqrt:ident, $floor:ident) => {
+    ($type:ident, $kind:ident, $sqrt:ident, $floor:ident, $round:ident, $fma:ident) => {
         scalar!($type, $kind, Add::add);
 
         impl Real for $type {
@@ -136,6 +148,31 @@ macro_rules! real {
             fn floor(self) -> Self {
                 thread::$floor(self)
             }
+
+            #[inline(always)]
+            fn from_i32(value: i32) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn to_fixed_point(self) -> i64 {
+                thread::$round(self).into()
+            }
+
+            #[inline(always)]
+            fn times_plus(self, factor: Self, term: Self) -> Self {
+                thread::$fma(self, factor, term)
+            }
+
+            #[inline]
+            fn exp(self) -> Self {
+                libm::Libm::<Self>::exp(self)
+            }
+
+            #[inline]
+            fn erfc(self) -> Self {
+                libm::Libm::<Self>::erfc(self)
+            }
         }
     };
 }
@@ -159,6 +196,8 @@ macro_rules! integer {
                     Update::Add if on_gpu => return atomic.fetch_add(value, Relaxed),
                     Update::Min if on_gpu => return atomic.fetch_min(value, Relaxed),
                     Update::Max if on_gpu => return atomic.fetch_max(value, Relaxed),
+                    Update::Swap if on_gpu => return atomic.swap(value, Relaxed),
+                    Update::Swap => (earlier(), value),
                     Update::Add => (earlier(), earlier().plus(value)),
                     Update::Min => (earlier(), earlier().min(value)),
                     Update::Max => (earlier(), earlier().max(value)),
@@ -171,8 +210,8 @@ macro_rules! integer {
     };
 }
 
-real!(f32, F32, sqrt_f32, floor_f32);
-real!(f64, F64, sqrt_f64, floor_f64);
+real!(f32, F32, sqrt_f32, floor_f32, round_f32, fma_f32);
+real!(f64, F64, sqrt_f64, floor_f64, round_f64, fma_f64);
 integer!(i32, I32, AtomicI32);
 integer!(i64, I64, AtomicI64);
 integer!(u32, U32, AtomicU32);

@@ -10,8 +10,7 @@ use crate::{DeviceId, Entry, Item, Kernel, Ptx, View, ViewMut, thread};
 ///
 /// # Safety
 /// `text` is what the PTX script made from the present source of the crate `crate_name` (as in
-/// `module_path!()`), and that crate's kernels hold nothing but plain data, views and structs
-/// declared with [`argument!`](crate::argument!).
+/// `module_path!()`), and no other crate of that name in the program declares a kernel.
 pub const unsafe fn ptx(crate_name: &'static str, text: &'static str) -> Ptx {
     Ptx { crate_name, text }
 }
@@ -65,4 +64,13 @@ pub unsafe fn run_thread<K: Kernel>(items: Range<usize>, kernel: &K) {
     if index < items.end {
         kernel.run(Item { index, launch: PhantomData });
     }
+}
+
+/// The right to write another row than the thread's own.
+///
+/// # Safety
+/// No other thread of the launch uses that row of any view that it is used with.
+#[inline(always)]
+pub(crate) unsafe fn item<'a>(index: usize) -> Item<'a> {
+    Item { index, launch: PhantomData }
 }

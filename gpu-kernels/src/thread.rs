@@ -48,6 +48,16 @@ intrinsics! {
     /// copies it into both arms of a branch.
     pub fn sync_threads() { core::arch::asm!("barrier.sync 0;") }
 
+    /// Waits for the whole block, and tells whether any of its threads passed `true`.
+    pub fn sync_threads_or(flag: bool) -> bool {
+        let any: u32 = value!(
+            reg32,
+            "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; barrier.red.or.pred p, 0, p; selp.u32 {0}, 1, 0, p; }}",
+            in(reg32) u32::from(flag)
+        );
+        any != 0
+    }
+
     /// Waits for the whole warp, and orders its memory accesses.
     pub fn sync_warp() { core::arch::asm!("bar.warp.sync -1;") }
 
@@ -73,6 +83,10 @@ intrinsics! {
         core::arch::asm!("st.shared.u32 [{}], {};", in(reg32) address, in(reg32) value)
     }
 
+    fn shared_add(address: u32, value: u32) -> u32 {
+        value!(reg32, "atom.shared.add.u32 {}, [{}], {};", in(reg32) address, in(reg32) value)
+    }
+
     fn shared_increment(address: u32) {
         core::arch::asm!("red.shared.add.u32 [{}], 1;", in(reg32) address)
     }
@@ -90,6 +104,18 @@ macro_rules! third_parameter {
 }
 #[cfg(target_arch = "nvptx64")]
 pub(crate) use third_parameter;
+
+/// A loop's count, hidden from the GPU's optimiser so that the loop is not unrolled.
+#[inline(always)]
+pub fn rolled(count: usize) -> u32 {
+    #[cfg(target_arch = "nvptx64")]
+    // SAFETY: the instruction touches only its operands.
+    return unsafe {
+        value!(reg32, "mov.u32 {}, {};", in(reg32) count as u32, options(pure, nomem))
+    };
+    #[cfg(not(target_arch = "nvptx64"))]
+    (count as u32)
+}
 
 /// The thread's index in the launch.
 #[inline(always)]
@@ -123,31 +149,42 @@ impl<const WORDS: u32> Shared<WORDS> {
         shared_store(self.address(index), value);
     }
 
+    /// Gives the earlier value.
+    #[inline(always)]
+    pub fn add(self, index: u32, value: u32) -> u32 {
+        shared_add(self.address(index), value)
+    }
+
     #[inline(always)]
     pub fn increment(self, index: u32) {
         shared_increment(self.address(index));
     }
 }
 
-/// Float functions that `core` lacks. Both sides round correctly, so their bits agree.
+/// Float functions that `core` lacks, each as an instruction and as the host's expression.
 macro_rules! float_functions {
-    ($($name:ident($type:ident in $class:ident) = $method:ident or $text:literal;)*) => {$(
+    ($($name:ident($($arg:ident),*: $type:ident in $class:ident) -> $result:ident in $out:ident = $text:literal or $host:expr;)*) => {$(
         #[inline(always)]
-        pub fn $name(x: $type) -> $type {
+        pub fn $name($($arg: $type),*) -> $result {
             #[cfg(target_arch = "nvptx64")]
             // SAFETY: the instruction touches only its operands.
-            return unsafe { value!($class, $text, in($class) x, options(pure, nomem)) };
+            return unsafe { value!($out, $text, $(in($class) $arg,)* options(pure, nomem)) };
             #[cfg(not(target_arch = "nvptx64"))]
-            x.$method()
+            $host
         }
     )*};
 }
 
 float_functions! {
-    sqrt_f32(f32 in reg32) = sqrt or "sqrt.rn.f32 {}, {};";
-    sqrt_f64(f64 in reg64) = sqrt or "sqrt.rn.f64 {}, {};";
-    floor_f32(f32 in reg32) = floor or "cvt.rmi.f32.f32 {}, {};";
-    floor_f64(f64 in reg64) = floor or "cvt.rmi.f64.f64 {}, {};";
+    sqrt_f32(x: f32 in reg32) -> f32 in reg32 = "sqrt.rn.f32 {}, {};" or x.sqrt();
+    sqrt_f64(x: f64 in reg64) -> f64 in reg64 = "sqrt.rn.f64 {}, {};" or x.sqrt();
+    floor_f32(x: f32 in reg32) -> f32 in reg32 = "cvt.rmi.f32.f32 {}, {};" or x.floor();
+    floor_f64(x: f64 in reg64) -> f64 in reg64 = "cvt.rmi.f64.f64 {}, {};" or x.floor();
+    fma_f32(x, y, z: f32 in reg32) -> f32 in reg32 = "fma.rn.f32 {}, {}, {}, {};" or x * y + z;
+    fma_f64(x, y, z: f64 in reg64) -> f64 in reg64 = "fma.rn.f64 {}, {}, {}, {};" or x * y + z;
+    // On the host, rounding is a call to the C library, whereas this sum leaves the integer in its low bits.
+    round_f32(x: f32 in reg32) -> i32 in reg32 = "cvt.rni.s32.f32 {}, {};" or (f64::from(x) + 6_755_399_441_055_744.0).to_bits() as i32;
+    round_f64(x: f64 in reg64) -> i64 in reg64 = "cvt.rni.s64.f64 {}, {};" or (x + 0.5f64.copysign(x)) as i64;
 }
 
 #[cfg(target_arch = "nvptx64")]

@@ -96,13 +96,29 @@ macro_rules! shape {
                 self.0.0.width as usize
             }
 
+            /// The same elements as `rows` rows, which must divide their number. None is then a ghost.
+            pub fn reshaped(self, rows: usize) -> Self {
+                let elements = self.len() * self.width();
+                let width = elements.checked_div(rows).unwrap_or(1);
+                assert!(rows * width == elements, "{elements} elements are not {rows} whole rows");
+                let [len, width] = [rows, width].map(|count| u32::try_from(count).expect("a view has under 2^32 rows"));
+                Self(Rows::new(RawRows { len, owned: len, width, ..self.0.0 }))
+            }
+
+            /// The same elements, one to a row.
+            pub fn flattened(self) -> Self {
+                let elements = self.len() * self.width();
+                self.reshaped(elements)
+            }
+
             /// The address and shape, for kernels in other languages.
             pub fn raw(&self) -> RawRows {
                 self.0.0
             }
         }
 
-        impl<T> Argument for $view<'_, T> {
+        // SAFETY: a view is one `RawRows`.
+        unsafe impl<T> Argument for $view<'_, T> {
             #[inline]
             fn is_on(&self, device: DeviceId) -> bool {
                 self.0.0.device == device || self.is_empty()
@@ -154,6 +170,11 @@ impl<'a, T: Pod> View<'a, T> {
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
+    /// A view of no rows, which suits every device.
+    pub fn empty() -> Self {
+        Self(View::empty().0)
+    }
+
     /// The first element of the item's row, which is all of it unless the field is wide.
     #[inline(always)]
     pub fn get(&self, item: Item) -> T {
@@ -235,6 +256,18 @@ impl<T: Integer> AtomicView<'_, T> {
     /// Writes a row's first element. If several items do, any one of them wins.
     #[inline(always)]
     pub fn store(&self, row: usize, value: T) {
-        self.update(row, 0, Update::Store, value);
+        self.store_at(row, 0, value);
+    }
+
+    /// As [`store`](Self::store), for any element of the row.
+    #[inline(always)]
+    pub fn store_at(&self, row: usize, column: usize, value: T) {
+        self.update(row, column, Update::Store, value);
+    }
+
+    /// Writes a row's first element, and returns what it held.
+    #[inline(always)]
+    pub fn swap(&self, row: usize, value: T) -> T {
+        self.update(row, 0, Update::Swap, value)
     }
 }

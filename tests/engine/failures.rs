@@ -108,6 +108,52 @@ fn ranks_that_pass_different_fields_get_an_error_and_no_data(host: Host) {
     }
 }
 
+fn a_call_that_only_one_rank_refuses_shifts_no_later_one(host: Host) {
+    host.ranks(2, |rank| {
+        let (mut comm, field) = load(&rank, Variant::DEFAULT)?;
+        if rank.index == 1 {
+            assert_fails!(comm.forward((field, field)), Error::FieldUse { .. });
+        }
+        assert_fails!(
+            comm.forward(field),
+            Error::CallMismatch { .. } | Error::RankFailed { .. },
+            "refused"
+        );
+        Ok(())
+    });
+}
+
+fn ranks_that_sum_or_gather_different_fields_get_an_error(host: Host) {
+    for gathers in [false, true] {
+        host.ranks(2, |rank| {
+            let (mut comm, _) = load(&rank, Variant::DEFAULT)?;
+            let field = [comm.add_field::<f32>("one")?, comm.add_field("other")?][rank.index];
+            let outcome =
+                if gathers { comm.gather(field).map(drop) } else { comm.sum(field).map(drop) };
+            assert_fails!(
+                outcome,
+                Error::CallMismatch { .. } | Error::RankFailed { .. },
+                "other fields"
+            );
+            Ok(())
+        });
+    }
+}
+
+fn a_program_can_tell_the_others_why_it_gives_up(host: Host) {
+    host.ranks(3, |rank| {
+        if rank.index == 2 {
+            rank.world.fail("the disk is full");
+        }
+        assert_fails!(
+            rank.world.barrier(),
+            Error::RankFailed { .. } | Error::Unusable { .. },
+            "rank 2 failed: the disk is full"
+        );
+        Ok(())
+    });
+}
+
 fn a_wait_ends_at_its_deadline_and_not_before(host: Host) {
     host.ranks(2, |rank| {
         let (mut comm, field) = load(&rank, Variant::DEFAULT)?;
@@ -160,6 +206,9 @@ on_each_host! {
     a_rank_that_ends_early_is_named: mpi,
     ranks_that_call_different_operations_get_an_error: mpi,
     ranks_that_pass_different_fields_get_an_error_and_no_data: mpi,
+    a_call_that_only_one_rank_refuses_shifts_no_later_one: mpi,
+    ranks_that_sum_or_gather_different_fields_get_an_error,
+    a_program_can_tell_the_others_why_it_gives_up: mpi,
     a_wait_ends_at_its_deadline_and_not_before: mpi,
     a_device_that_fails_on_one_rank_stops_them_all: mpi,
 }

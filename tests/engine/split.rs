@@ -222,3 +222,49 @@ fn exchanges_do_not_wait_for_a_busy_gpu_alone() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs a GPU that no other test uses meanwhile, and the cuda feature"]
+fn ready_and_done_events_order_other_streams_alone() {
+    let host = Host { cuda: true, mpi: false };
+    host.ranks(1, |rank| {
+        let mut comm =
+            Scenario::gas([1, 1, 1], PARTICLES).load::<f64>(&rank, Variant::DEFAULT)?.comm;
+        let (x, producer, consumer) = (comm.positions(), host.device(), host.device());
+        let (mut own_stall, mut producers_stall) =
+            (Stall::new(&rank.device)?, Stall::new(&producer)?);
+        comm.start_forward(x).and_then(|pending| comm.finish(pending))?.synchronize()?;
+
+        // The exchange waits for a slow producer, and a consumer for the exchange.
+        producers_stall.launch(200)?;
+        let produced = producer.record()?;
+        let pending = comm.start_forward_after(x, &produced)?;
+        consumer.wait(&comm.finish(pending)?)?;
+        consumer.synchronize()?;
+        assert!(produced.is_reached()?);
+
+        // It does not wait for what its own device does after the event.
+        let ready = rank.device.record()?;
+        own_stall.launch(500)?;
+        let stalled = rank.device.record()?;
+        let pending = comm.start_forward_after(x, &ready)?;
+        comm.finish(pending)?.synchronize()?;
+        assert!(!stalled.is_reached()?);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU that no other test uses meanwhile, and the cuda feature"]
+fn a_stalled_peer_device_trips_the_deadline_alone() {
+    Host { cuda: true, mpi: false }.ranks(2, |rank| {
+        let (mut stall, (mut comm, [field, ..])) =
+            (Stall::new(&rank.device)?, load(&rank, Variant::DEFAULT)?);
+        comm.forward(field).and_then(|()| comm.needs_rebuild())?;
+        stall.launch(if rank.index == 1 { 1000 } else { 0 })?;
+        comm.forward(field)?;
+        rank.world.set_deadline(std::time::Duration::from_millis(50));
+        assert_fails!(comm.needs_rebuild(), Error::DeviceDeadline { .. }, "needs_rebuild");
+        Ok(())
+    });
+}

@@ -1,10 +1,12 @@
 //! What the tests share: ways to start ranks, random systems, and a brute-force model of them.
 
+mod charges;
 mod harness;
 #[cfg(feature = "mpi")]
 pub mod processes;
 mod scenario;
 
+pub use charges::{Charges, Outcome};
 pub use harness::{Host, Rank, Variant};
 pub use scenario::{Loaded, Scenario};
 

@@ -1,8 +1,6 @@
 //! Making a communicator.
 
-use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::str::FromStr;
 
 use halocline_kernels::Real;
 
@@ -13,7 +11,7 @@ use crate::halo::Halo;
 use crate::migration::Migration;
 use crate::particles::Particles;
 use crate::skin::SkinCheck;
-use crate::transfer::{DEFAULT_CHUNK_BYTES, MAX_CHUNK_BYTES, Meter, Transport};
+use crate::transfer::TransportSettings;
 use crate::world::Operation;
 use crate::{BinSort, Cell, Device, Error, Grid, Result, Routing, Transfer, World};
 
@@ -29,10 +27,8 @@ pub struct Builder {
     skin: f64,
     grid: Option<[usize; 3]>,
     cuts: Option<[Vec<f64>; 3]>,
-    transfer: Transfer,
     routing: Routing,
-    chunk_bytes: usize,
-    ranks_per_node: Option<usize>,
+    transport: TransportSettings,
 }
 
 impl Communicator<f64> {
@@ -46,10 +42,8 @@ impl Communicator<f64> {
             skin: 0.0,
             grid: None,
             cuts: None,
-            transfer: Transfer::default(),
             routing: Routing::default(),
-            chunk_bytes: DEFAULT_CHUNK_BYTES,
-            ranks_per_node: None,
+            transport: TransportSettings::default(),
         }
     }
 }
@@ -82,7 +76,7 @@ impl Builder {
 
     /// The path between ranks. The environment variable `HALOCLINE_TRANSFER` overrides it.
     pub fn transfer(self, transfer: Transfer) -> Self {
-        Self { transfer, ..self }
+        Self { transport: TransportSettings { transfer, ..self.transport }, ..self }
     }
 
     /// How ghosts are routed. The default is one hop.
@@ -93,22 +87,21 @@ impl Builder {
     /// The pieces in which large messages are copied and sent, off the direct path: 256 bytes to
     /// 1 GiB. The default is 2 MiB.
     pub fn chunk_bytes(self, chunk_bytes: usize) -> Self {
-        Self { chunk_bytes, ..self }
+        Self { transport: TransportSettings { chunk_bytes, ..self.transport }, ..self }
     }
 
     /// Pretends that each node holds no more than this many ranks, to test the paths between nodes
     /// on one. The environment variable `HALOCLINE_RANKS_PER_NODE` overrides it.
     pub fn ranks_per_node(self, ranks: usize) -> Self {
-        Self { ranks_per_node: Some(ranks), ..self }
+        Self {
+            transport: TransportSettings { ranks_per_node: Some(ranks), ..self.transport },
+            ..self
+        }
     }
 
     /// Makes a communicator with no particles, whose positions have the type `R`, and connects it to
     /// its neighbours. Collective.
     pub fn build<R: Real>(self) -> Result<Communicator<R>> {
-        let variable =
-            |name| std::env::var_os(name).map(|text| text.to_string_lossy().into_owned());
-        let overrides = [TRANSFER_VARIABLE, NODE_VARIABLE]
-            .map(|name| variable(name).filter(|text| !text.is_empty()));
         self.world.agree(
             Operation::Build,
             &[
@@ -118,15 +111,11 @@ impl Builder {
                 ("the skin", &self.skin),
                 ("the rank grid", &self.grid),
                 ("the cuts", &self.cuts),
-                ("the transfer", &self.transfer),
                 ("the routing", &self.routing),
-                ("the chunk size", &self.chunk_bytes),
-                ("the ranks per node", &self.ranks_per_node),
-                (TRANSFER_VARIABLE, &overrides[0]),
-                (NODE_VARIABLE, &overrides[1]),
             ],
         )?;
-        let (domain, transport) = (self.domain()?, self.transport(overrides)?);
+        let (domain, transport) =
+            (self.domain()?, self.transport.connect(&self.world, &self.device)?);
 
         let (world, device) = (&self.world, &self.device);
         let mut communicator = world.collective(Operation::Build, (), |call| {
@@ -152,13 +141,10 @@ impl Builder {
     }
 
     fn domain(&self) -> Result<Domain> {
-        let missing = |name| Error::InvalidValue {
-            name,
-            value: "missing".into(),
-            requirement: "given".into(),
-        };
-        let (cell, cutoff) =
-            (self.cell.ok_or(missing("the cell"))?, self.cutoff.ok_or(missing("the cutoff"))?);
+        let (cell, cutoff) = (
+            self.cell.ok_or(Error::missing("the cell"))?,
+            self.cutoff.ok_or(Error::missing("the cutoff"))?,
+        );
         cell.validate()?;
         let ranks = self.world.size();
         let grid = match (&self.cuts, self.grid) {
@@ -179,37 +165,4 @@ impl Builder {
         domain.validate()?;
         Ok(domain)
     }
-
-    fn transport(&self, [transfer, ranks_per_node]: [Option<String>; 2]) -> Result<Transport> {
-        let wanted = parse(TRANSFER_VARIABLE, transfer, "auto, direct, device-mpi or staged")?
-            .unwrap_or(self.transfer);
-        let ranks_per_node =
-            parse(NODE_VARIABLE, ranks_per_node, "a whole number")?.or(self.ranks_per_node);
-        if ranks_per_node == Some(0) {
-            return Err(Error::invalid("the number of ranks per node", 0, "at least 1"));
-        }
-        if !(256..=MAX_CHUNK_BYTES).contains(&self.chunk_bytes) {
-            return Err(Error::invalid("the chunk size", self.chunk_bytes, "256 bytes to 1 GiB"));
-        }
-        Ok(Transport {
-            world: self.world.clone(),
-            device: self.device.clone(),
-            wanted,
-            chunk_bytes: self.chunk_bytes,
-            ranks_per_node,
-            reports: BTreeMap::new(),
-            meter: Meter::default(),
-        })
-    }
-}
-
-const TRANSFER_VARIABLE: &str = "HALOCLINE_TRANSFER";
-const NODE_VARIABLE: &str = "HALOCLINE_RANKS_PER_NODE";
-
-fn parse<T: FromStr>(
-    name: &'static str,
-    text: Option<String>,
-    requirement: &str,
-) -> Result<Option<T>> {
-    text.map(|text| text.parse().map_err(|_| Error::invalid(name, &text, requirement))).transpose()
 }

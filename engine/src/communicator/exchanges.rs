@@ -116,11 +116,15 @@ impl<R: Real> Communicator<R> {
     }
 
     fn select_forward(&mut self, fields: impl Fields) -> Result<()> {
-        self.select("forward", |visit| fields.each(&mut |field| visit(field, None)))
+        let selected = self.select("forward", |visit| fields.each(&mut |field| visit(field, None)));
+        self.world().checked(selected)
     }
 
     fn select_reverse(&mut self, fields: impl NumericFields) -> Result<()> {
-        self.select("reverse_sum", |visit| fields.each(&mut |field, kind| visit(field, Some(kind))))
+        let selected = self.select("reverse_sum", |visit| {
+            fields.each(&mut |field, kind| visit(field, Some(kind)))
+        });
+        self.world().checked(selected)
     }
 
     /// Checks the fields of an exchange, and lists their columns in `self.selection`.

@@ -7,7 +7,7 @@ use super::Communicator;
 use crate::device::Array;
 use crate::error::check_length;
 use crate::particles::{Column, IDS, IMAGES, Lender, POSITIONS, Role};
-use crate::world::Operation;
+use crate::world::{Call, Operation};
 use crate::{Borrowable, Field, FieldShape, Result};
 
 /// One field of all ranks' particles, in the order of their ids.
@@ -138,28 +138,44 @@ impl<R: Real> Communicator<R> {
     /// The sum of each component of a field over the owned particles of all ranks. It is taken on
     /// the device, in `f64` and in a fixed order. Collective; it waits for the device.
     pub fn sum<T: Numeric<Scalar: Real>>(&mut self, field: Field<T>) -> Result<Vec<f64>> {
-        let values = self.particles.view::<T>(self.idle("sum", field)?).owned_rows().scalars();
-        let world = &self.transport.world;
-        world.sum_each(&world.guard(|| self.summer.sum(values))?)
+        let (world, column) = (&self.transport.world, self.settled("sum", Operation::Sum, field)?);
+        let values = self.particles.view::<T>(column).owned_rows().scalars();
+        world.sum_of((self.name, column), world.guard(|| self.summer.sum(values))?)
     }
 
     /// A field of all ranks' particles in the order of their ids, on rank 0. The others get `None`.
     /// Collective; it waits for the device.
     pub fn gather<T: Pod>(&self, field: Field<T>) -> Result<Option<Gathered<T>>> {
-        let width = self.column("gather", field)?.array.row_bytes() / size_of::<T>();
-        let (ids, values) = (self.read_owned(self.ids())?, self.read_owned(field)?);
-        let Some((ids, values)) = self.world().gather(&ids)?.zip(self.world().gather(&values)?)
+        let (world, column) = (self.world(), self.settled("gather", Operation::Gather, field)?);
+        let width = self.particles.columns[column].array.row_bytes() / size_of::<T>();
+        let (ids, values) =
+            world.guard(|| Ok((self.read_owned(self.ids())?, self.read_owned(field)?)))?;
+        let subject = (self.name, column);
+        let Some((ids, values)) =
+            world.gather_of(subject, &ids)?.zip(world.gather_of(subject, &values)?)
         else {
             return Ok(None);
         };
         let mut rows = Vec::new();
         for (ids, values) in ids.iter().zip(&values) {
-            check_length("gather", "another rank's field", values.len(), ids.len() * width)?;
             rows.extend(ids.iter().copied().zip(values.chunks(width)));
         }
         rows.sort_by_key(|&(id, _)| id);
         let values = rows.iter().flat_map(|(_, row)| *row).copied().collect();
         Ok(Some(Gathered { ids: rows.iter().map(|&(id, _)| id).collect(), values }))
+    }
+
+    /// The column of a field that a collective call is about to read, once the device has caught up.
+    fn settled<T>(
+        &self,
+        name: &'static str,
+        operation: Operation,
+        field: Field<T>,
+    ) -> Result<usize> {
+        let column = self.world().checked(self.idle(name, field))?;
+        self.world()
+            .guard(|| self.transport.await_stream(Call::before(operation), self.device()))?;
+        Ok(column)
     }
 
     fn column<T>(&self, operation: &'static str, field: Field<T>) -> Result<&Column> {

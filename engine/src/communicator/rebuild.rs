@@ -23,8 +23,9 @@ impl<R: Real> Communicator<R> {
     pub fn needs_rebuild(&mut self) -> Result<bool> {
         let world = self.transport.world.clone();
         world.collective(Operation::NeedsRebuild, self.name, |call| {
-            let [is_due] =
-                world.any(call, [self.skin.is_used_up::<R>(&self.domain, &self.particles)?])?;
+            let is_certain = self.skin.examine::<R>(&self.domain, &self.particles)?;
+            self.transport.await_stream(call, self.device())?;
+            let [is_due] = world.any(call, [is_certain || self.skin.has_found_strays()?])?;
             Ok(is_due)
         })
     }
@@ -37,9 +38,10 @@ impl<R: Real> Communicator<R> {
     ///
     /// If any particle is invalid, every rank gets an error that names it, and nothing has changed.
     pub fn rebuild(&mut self) -> Result<()> {
-        self.particles.check_idle("rebuild")?;
         let world = self.transport.world.clone();
+        world.checked(self.particles.check_idle("rebuild"))?;
         world.collective(Operation::Rebuild, self.name, |call| {
+            self.transport.await_stream(call, self.device())?;
             let held_before = self.particles.local;
             let mut rebuild = Rebuild {
                 call,

@@ -11,7 +11,7 @@ use crate::world::Operation;
 use crate::{Cell, Field, Grid, Result};
 
 /// These calls are collective, and take the same values on every rank. All but
-/// [`set_cell`](Self::set_cell) take effect at the next rebuild, and make it due.
+/// [`set_cell`](Self::set_cell) reach the particles at the next rebuild, and make it due.
 impl<R: Real> Communicator<R> {
     /// Changes the cell, as a barostat does. Forwards use it at once, and
     /// [`needs_rebuild`](Self::needs_rebuild) counts the deformation. No particle is moved.
@@ -26,7 +26,8 @@ impl<R: Real> Communicator<R> {
         Ok(())
     }
 
-    /// Moves the cuts between domains. They must leave one domain for each rank.
+    /// Moves the cuts between domains. They must leave one domain for each rank. The grid and the
+    /// bounds show them at once.
     pub fn set_cuts(&mut self, cuts: [Vec<f64>; 3]) -> Result<()> {
         let ranks = self.world().size();
         self.change("the cuts", &cuts, |domain| {
@@ -46,7 +47,7 @@ impl<R: Real> Communicator<R> {
     /// Sends each particle as far as its own type's cutoff, plus the skin. So a type's cutoff is the
     /// longest distance at which any particle needs one of that type. `types` counts from 0.
     pub fn set_cutoffs_by_type(&mut self, types: Field<u32>, cutoffs: &[f64]) -> Result<()> {
-        let column = self.selector("set_cutoffs_by_type", types)?;
+        let column = self.world().checked(self.selector("set_cutoffs_by_type", types))?;
         self.change("the cutoffs by type", &(types, cutoffs), |domain| {
             (domain.cutoffs, domain.types) = (cutoffs.to_vec(), Some(column));
             Ok(())
@@ -64,7 +65,9 @@ impl<R: Real> Communicator<R> {
     /// With a field and a mask, only particles whose value has a bit of the mask become ghosts. With
     /// `None`, all may.
     pub fn set_ghost_group(&mut self, group: Option<(Field<u32>, u32)>) -> Result<()> {
-        let column = group.map(|(field, _)| self.selector("set_ghost_group", field)).transpose()?;
+        let column = self
+            .world()
+            .checked(group.map(|(field, _)| self.selector("set_ghost_group", field)).transpose())?;
         self.change("the ghost group", &group, |domain| {
             domain.group = column.zip(group.map(|(_, mask)| mask));
             Ok(())

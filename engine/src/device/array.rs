@@ -28,6 +28,12 @@ impl Array {
         Self::new(device, size_of::<T>() * width)
     }
 
+    /// Rows of zeros, with no room to grow.
+    pub fn exactly<T: Pod>(device: &Device, rows: usize, width: usize) -> Result<Self> {
+        let row_bytes = size_of::<T>() * width;
+        Ok(Self { memory: Memory::new(device, rows * row_bytes, Place::Device)?, rows, row_bytes })
+    }
+
     pub fn check_shape<T>(width: usize) -> Result<()> {
         let row_bytes = size_of::<T>().saturating_mul(width);
         if row_bytes == 0 {
@@ -106,6 +112,31 @@ impl Array {
         self.memory.write(range.start, bytemuck::cast_slice(values))
     }
 
+    /// Becomes a copy of a view that has such rows, in the order of the stream that the view is on.
+    pub fn copy_from<T>(&mut self, stream: &Device, view: View<T>) -> Result<()> {
+        stream.check_owns("a copy", &view)?;
+        assert!(
+            stream.id() == self.device().id() && size_of::<T>() * view.width() == self.row_bytes
+        );
+        self.resize(view.len(), 0)?;
+        // SAFETY: this array is borrowed, so the view is of other memory. To free either waits for the copy.
+        unsafe {
+            stream.copy(
+                view.raw().address,
+                self.address_of(0..self.rows),
+                self.rows * self.row_bytes,
+            )
+        }
+    }
+
+    /// Some rows of a CPU's array.
+    pub fn on_host<T: Pod>(&mut self, rows: Range<usize>) -> &mut [T] {
+        assert!(self.device().is_cpu());
+        let RawRows { address, len, width, .. } = self.raw_of::<T>(rows);
+        // SAFETY: initialised, aligned host memory, which is borrowed for as long as the slice lives.
+        unsafe { std::slice::from_raw_parts_mut(address.cast(), len as usize * width as usize) }
+    }
+
     pub fn read<T: Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
         let range = self.bytes(rows);
         let mut values = bytemuck::allocation::try_zeroed_vec(range.len() / size_of::<T>())
@@ -115,25 +146,35 @@ impl Array {
         Ok(values)
     }
 
-    pub fn raw<T: Pod>(&self, rows: usize, owned: usize) -> RawRows {
+    fn raw_of<T: Pod>(&self, rows: Range<usize>) -> RawRows {
         assert!(self.row_bytes.is_multiple_of(size_of::<T>()) && align_of::<T>() <= ALIGNMENT);
+        let (len, width) = (rows.len() as u32, (self.row_bytes / size_of::<T>()) as u32);
         RawRows {
-            address: self.address_of(0..rows),
-            len: rows as u32,
-            owned: owned.min(rows) as u32,
-            width: (self.row_bytes / size_of::<T>()) as u32,
+            address: self.address_of(rows),
+            len,
+            owned: len,
+            width,
             device: self.device().id(),
         }
     }
 
     /// The first `rows` rows, of which `owned` are not ghosts.
+    pub fn raw<T: Pod>(&self, rows: usize, owned: usize) -> RawRows {
+        RawRows { owned: owned.min(rows) as u32, ..self.raw_of::<T>(0..rows) }
+    }
+
     pub fn view<T: Pod>(&self, rows: usize, owned: usize) -> View<'_, T> {
         // SAFETY: the rows are initialised and aligned, and writing them needs `&mut self`.
         unsafe { raw::view(self.raw::<T>(rows, owned)) }
     }
 
-    pub fn view_mut<T: Pod>(&mut self, rows: usize, owned: usize) -> ViewMut<'_, T> {
+    pub fn view_of<T: Pod>(&self, rows: Range<usize>) -> View<'_, T> {
+        // SAFETY: as above.
+        unsafe { raw::view(self.raw_of::<T>(rows)) }
+    }
+
+    pub fn view_mut_of<T: Pod>(&mut self, rows: Range<usize>) -> ViewMut<'_, T> {
         // SAFETY: the rows are initialised and aligned, and borrowed for as long as the view lives.
-        unsafe { raw::view_mut(self.raw::<T>(rows, owned)) }
+        unsafe { raw::view_mut(self.raw_of::<T>(rows)) }
     }
 }

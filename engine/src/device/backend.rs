@@ -49,6 +49,10 @@ pub(crate) struct Job<'a> {
     pub run_on_host: &'a dyn Fn(),
 }
 
+/// Takes a `CUstream`.
+#[cfg(feature = "cuda")]
+pub(crate) type RawWork<'a> = &'a mut dyn FnMut(*mut std::ffi::c_void) -> Result<()>;
+
 /// A point in a stream.
 pub(crate) trait Marker: Any + Send + Sync {
     fn is_reached(&self) -> Result<bool>;
@@ -94,6 +98,14 @@ pub(crate) trait Backend: Send + Sync {
 
     fn flush(&self) -> Result<()> {
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn with_raw_stream(&self, _work: RawWork) -> Result<()> {
+        Err(crate::Error::Unsupported {
+            what: "a CUDA stream",
+            reason: "the device is a CPU".into(),
+        })
     }
 
     fn synchronize(&self) -> Result<()>;

@@ -84,12 +84,12 @@ impl<T: Pod> Buffer<T> {
 
     /// The rows, for a kernel to read.
     pub fn view(&self) -> View<'_, T> {
-        self.array.view(self.len(), self.len())
+        self.array.view_of(0..self.len())
     }
 
     /// The rows, for a kernel to write.
     pub fn view_mut(&mut self) -> ViewMut<'_, T> {
-        self.array.view_mut(self.len(), self.len())
+        self.array.view_mut_of(0..self.len())
     }
 
     /// Sets the number of rows, for a kernel that is about to overwrite them all.
@@ -106,16 +106,17 @@ impl<T: Pod> Buffer<T> {
         &self.array
     }
 
+    pub(crate) fn array_mut(&mut self) -> &mut Array {
+        &mut self.array
+    }
+
     pub(super) fn device(&self) -> &Device {
         self.array.device()
     }
 
     /// The elements of a CPU's buffer.
     pub(super) fn on_host(&mut self) -> &mut [T] {
-        assert!(self.device().is_cpu());
-        let address = self.array.address_of(0..self.len()).cast();
-        // SAFETY: initialised, aligned host memory, which is borrowed for as long as the slice lives.
-        unsafe { std::slice::from_raw_parts_mut(address, self.len() * self.width()) }
+        self.array.on_host(0..self.len())
     }
 }
 

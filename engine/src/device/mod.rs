@@ -17,7 +17,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use halocline_kernels::{DeviceId, Items, Kernel, Ptx};
+use halocline_kernels::{Argument, DeviceId, Items, Kernel, Ptx};
 
 pub(crate) use self::array::{Array, MAX_ROWS};
 pub(crate) use self::backend::{ALIGNMENT, Handle, Place, Uuid};
@@ -87,9 +87,7 @@ impl Device {
 
     /// As [`launch`](Self::launch), for items that do not start at 0.
     pub fn launch_range<K: Kernel>(&self, items: Range<usize>, kernel: K) -> Result<()> {
-        if !kernel.is_on(self.id) {
-            return Err(Error::WrongDevice { kernel: K::ENTRY.name() });
-        }
+        self.check_owns(K::ENTRY.name(), &kernel)?;
         check_limit(
             "the items of a launch",
             items.end,
@@ -142,6 +140,17 @@ impl Device {
     /// and the call returns at once.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.backend.wait(&*event.0)
+    }
+
+    /// Refuses views of another device's memory.
+    pub(crate) fn check_owns(&self, user: &'static str, argument: &impl Argument) -> Result<()> {
+        if argument.is_on(self.id) { Ok(()) } else { Err(Error::WrongDevice { user }) }
+    }
+
+    /// Lets a CUDA library add work to the stream, whose context is current meanwhile.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn with_raw_stream(&self, work: backend::RawWork) -> Result<()> {
+        self.backend.with_raw_stream(work)
     }
 
     pub(crate) fn id(&self) -> DeviceId {

@@ -1,7 +1,6 @@
 //! Sums over rows, in `f64` and in an order that depends only on their number.
 
 use halocline_kernels::engine::sum::FoldRows;
-use halocline_kernels::raw::{self, RawRows};
 use halocline_kernels::{Real, View};
 
 use super::{Buffer, Device};
@@ -25,11 +24,7 @@ impl Summer {
         fold(values, &mut self.levels[0])?;
         while self.levels[0].len() > width {
             let [from, to] = &mut self.levels;
-            let rows = (from.len() / width) as u32;
-            let shape =
-                RawRows { len: rows, owned: rows, width: width as u32, ..from.view().raw() };
-            // SAFETY: the same elements as that view, in wider rows, while nothing writes them.
-            fold(unsafe { raw::view::<f64>(shape) }, to)?;
+            fold(from.view().reshaped(from.len() / width), to)?;
             self.levels.swap(0, 1);
         }
         self.levels[0].read()

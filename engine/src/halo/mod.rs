@@ -77,6 +77,7 @@ impl Halo {
         const ACCOUNT: Account = |statistics| &mut statistics.ghosts;
         let (domain, frame) = (rebuild.domain, rebuild.domain.cell.frame());
         rebuild.transport.meter.count(ACCOUNT, |totals| totals.calls += 1);
+        self.main.cargo.vectors = frame.vectors;
         self.reaches.update(domain.reaches().collect())?;
         // A relay chooses by type and group too.
         let needed = [self.relay_images, domain.types, domain.group.map(|(column, _)| column)];
@@ -99,12 +100,11 @@ impl Halo {
             let (transport, cargo) = (&mut *rebuild.transport, &self.main.cargo);
             // SAFETY: the particles are borrowed throughout, and the lane has their device's stream.
             unsafe {
-                exchange.forward(
+                exchange.run(
                     transport,
                     (rebuild.call, ACCOUNT),
-                    cargo,
+                    (Flow::Forward, cargo),
                     stage.lists(),
-                    frame.vectors,
                 )
             }?;
             rebuild.particles.local = rows;
@@ -183,6 +183,6 @@ fn shift_relayed<R: Real>(
     let [positions, images] =
         particles.columns.get_disjoint_mut([POSITIONS, column]).expect("two columns");
     let (positions, images) =
-        (positions.array.view_mut(local, owned), images.array.view(local, owned));
+        (positions.array.view_mut_of(0..local), images.array.view(local, owned));
     stream.launch_range(owned..local, ShiftGhosts::<R> { positions, images, frame })
 }

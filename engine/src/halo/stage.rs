@@ -1,16 +1,15 @@
 //! One stage of a plan: which rows go to which rank, and where those from it are put.
 
 use halocline_kernels::Real;
-use halocline_kernels::engine::ghosts::{CountEntries, FillEntries, ListSlots, Shell};
+use halocline_kernels::engine::ghosts::{CountEntries, FillEntries, Shell};
 use halocline_kernels::engine::rows::Shift;
 
-use crate::device::{MAX_ROWS, Scanner};
+use crate::device::Scanner;
 use crate::domain::{DevicePlanes, Table};
-use crate::error::check_limit;
 use crate::geometry::Neighbourhood;
 use crate::migration::Rebuild;
 use crate::particles::POSITIONS;
-use crate::transfer::{Lists, Route};
+use crate::transfer::{Lists, Route, SendLists};
 use crate::{Buffer, Device, Result};
 
 pub(super) struct Stage {
@@ -19,10 +18,7 @@ pub(super) struct Stage {
     links: Table<u32>,
     link_shifts: Table<Shift>,
     routes: Vec<Route>,
-    slot_rows: Buffer<u32>,
-    slot_shifts: Buffer<Shift>,
-    entry_rows: Buffer<u32>,
-    entry_slots: Buffer<u32>,
+    lists: SendLists,
 }
 
 impl Stage {
@@ -32,21 +28,12 @@ impl Stage {
             links: Table::new(device)?,
             link_shifts: Table::new(device)?,
             routes: Vec::new(),
-            slot_rows: Buffer::new(device, 0)?,
-            slot_shifts: Buffer::new(device, 0)?,
-            entry_rows: Buffer::new(device, 0)?,
-            entry_slots: Buffer::new(device, 0)?,
+            lists: SendLists::new(device)?,
         })
     }
 
     pub fn lists(&self) -> Lists<'_> {
-        Lists {
-            routes: &self.routes,
-            slot_rows: self.slot_rows.view(),
-            slot_shifts: self.slot_shifts.view(),
-            entry_rows: self.entry_rows.view(),
-            entry_slots: self.entry_slots.view(),
-        }
+        self.lists.with(&self.routes)
     }
 
     /// Chooses, among the particles and ghosts so far, those that `slabs` need. Agrees the counts
@@ -62,22 +49,18 @@ impl Stage {
         let link_starts = self.select::<R>(rebuild, reaches, scanner)?;
 
         let Rebuild { call, transport, particles, .. } = rebuild;
-        let (world, mut start) = (&transport.world, 0);
-        let mut loads = Vec::new();
-        for (peer, end_link) in peers {
-            let sent = link_starts[end_link] - std::mem::replace(&mut start, link_starts[end_link]);
-            if peer != world.rank() {
-                world.send(*call, peer, &[sent])?;
-            }
-            loads.push((peer, sent, sent));
-        }
-        for (peer, _, received) in loads.iter_mut().filter(|(peer, ..)| *peer != world.rank()) {
-            *received = world.receive_one(*call, *peer)?;
-        }
-        let rows =
-            particles.local + loads.iter().map(|&(.., received)| received as usize).sum::<usize>();
+        let mut start = 0;
+        let count = |(peer, end_link): (usize, usize)| {
+            (peer, link_starts[end_link] - std::mem::replace(&mut start, link_starts[end_link]))
+        };
+        self.routes = Route::agree(
+            &transport.world,
+            *call,
+            &Vec::from_iter(peers.into_iter().map(count)),
+            particles.local,
+        )?;
+        let rows = self.routes.last().map_or(particles.local, |route| route.rows.end as usize);
         particles.make_room(rows)?;
-        self.routes = Route::chain(loads, particles.local as u32);
         Ok(rows)
     }
 
@@ -124,35 +107,13 @@ impl Stage {
             group_mask: domain.group.map_or(0, |(_, mask)| mask),
         };
         device.launch(candidates, CountEntries { shell, counts: scanner.counts(candidates)? })?;
-        let entries = scanner.scan()? as usize;
-        check_limit("the ghosts that one rank sends", entries, MAX_ROWS)?;
-
-        let fill = FillEntries {
-            shell,
-            first_entries: scanner.starts(),
-            links: self.links.buffer.view(),
-            entry_links: sort.bins(entries)?.atomic(),
-            entry_rows: self.entry_rows.renew(entries)?.atomic(),
-        };
-        device.launch(candidates, fill)?;
-        sort.sort(self.links.buffer.len())?;
-        let list = ListSlots {
-            slot_links: sort.sorted_keys(),
-            slot_entries: sort.order().view(),
-            entry_rows: self.entry_rows.view(),
-            link_shifts: self.link_shifts.buffer.view(),
-            slot_rows: self.slot_rows.renew(entries)?,
-            slot_shifts: self.slot_shifts.renew(entries)?,
-            entry_slots: self.entry_slots.renew(entries)?.atomic(),
-        };
-        device.launch(entries, list)?;
-        sort.starts().read()
+        let links = self.links.buffer.view();
+        self.lists.make((scanner, sort), (links.len(), self.link_shifts.buffer.view()), |entries| {
+            device.launch(candidates, FillEntries { shell, links, entries })
+        })
     }
 
     pub fn trim(&mut self) -> Result<()> {
-        self.slot_shifts.trim()?;
-        [&mut self.slot_rows, &mut self.entry_rows, &mut self.entry_slots]
-            .into_iter()
-            .try_for_each(Buffer::trim)
+        self.lists.trim()
     }
 }

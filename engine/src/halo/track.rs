@@ -56,6 +56,7 @@ impl Track {
         call: Call,
     ) -> Result<()> {
         transport.meter.count(journey.account(), |totals| totals.calls += 1);
+        self.cargo.vectors = journey.frame.vectors;
         // SAFETY: the caller's promise.
         unsafe { self.send(transport, stages, journey, call, 0) }
     }
@@ -105,10 +106,15 @@ impl Track {
         step: usize,
     ) -> Result<()> {
         let (stage, load) = (journey.stage(step, stages), (journey.flow, &self.cargo));
-        let (lists, vectors) = (stages[stage].lists(), journey.frame.vectors);
+
         // SAFETY: the promise of `start`.
         unsafe {
-            self.exchanges[stage].send(transport, (call, journey.account()), load, lists, vectors)
+            self.exchanges[stage].send(
+                transport,
+                (call, journey.account()),
+                load,
+                stages[stage].lists(),
+            )
         }
     }
 

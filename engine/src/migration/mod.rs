@@ -8,15 +8,15 @@ mod spatial;
 
 use std::collections::BTreeMap;
 
+use halocline_kernels::Real;
 use halocline_kernels::engine::ownership::{Inspect, Window};
 use halocline_kernels::engine::rows::Rule;
-use halocline_kernels::{Real, View};
 
 use crate::device::{Array, Flag};
 use crate::domain::{DevicePlanes, Domain};
 use crate::geometry::{Neighbourhood, Planes};
 use crate::particles::{IMAGES, POSITIONS, Particles, Role};
-use crate::transfer::{Account, Cargo, Exchange, Lists, Route, Rows, Transport};
+use crate::transfer::{Account, Cargo, Exchange, Flow, Lists, Route, Rows, Transport};
 use crate::world::Call;
 use crate::{BinSort, Device, Error, Result};
 
@@ -163,17 +163,9 @@ impl Migration {
         for column in particles.columns.iter().filter(|column| column.role != Role::Scratch) {
             cargo.push(Rows::of(&column.array, Rule::copy(column.array.row_bytes())));
         }
-        let lists = Lists {
-            routes: &routes,
-            slot_rows: sort.order().view(),
-            slot_shifts: View::empty(),
-            entry_rows: View::empty(),
-            entry_slots: View::empty(),
-        };
+        let lists = Lists { slot_rows: sort.order().view(), ..Lists::of_ranges(&routes) };
         // SAFETY: the particles are borrowed throughout, and the lane has their device's stream.
-        unsafe {
-            self.exchange.forward(transport, (*call, ACCOUNT), &cargo, lists, [[0.0; 3]; 3])
-        }?;
+        unsafe { self.exchange.run(transport, (*call, ACCOUNT), (Flow::Forward, &cargo), lists) }?;
         (particles.owned, particles.local) = (held, held);
         Ok(departed)
     }

@@ -23,7 +23,7 @@ pub(super) fn sort<R: Real>(
     let [positions, images] =
         particles.columns.get_disjoint_mut([POSITIONS, IMAGES]).expect("two columns");
     let (positions, images) =
-        (positions.array.view_mut(held, held), images.array.view_mut(held, held));
+        (positions.array.view_mut_of(0..held), images.array.view_mut_of(0..held));
     device.launch(
         held,
         WrapAndBin::<R> { positions, images, domains, bins, keys: sort.bins(held)? },

@@ -11,9 +11,9 @@ use crate::Result;
 #[derive(Clone, Copy, Debug)]
 pub struct Mut<T>(pub Field<T>);
 
-/// What can be borrowed: a field to read, a [`Mut`] field to write, or a tuple of those.
+/// What can be borrowed: a field to read, a [`Mut`] field to write, or a tuple or option of those.
 pub trait Borrowable {
-    /// A [`View`], a [`ViewMut`], or a tuple of those.
+    /// A [`View`], a [`ViewMut`], or a tuple or option of those.
     type Views<'a>;
 
     #[doc(hidden)]
@@ -95,3 +95,11 @@ macro_rules! tuple {
     };
 }
 for_tuples!(tuple);
+
+impl<B: Borrowable> Borrowable for Option<B> {
+    type Views<'a> = Option<B::Views<'a>>;
+
+    fn lend<'a>(self, lender: &mut Lender<'a>) -> Result<Self::Views<'a>> {
+        self.map(|fields| fields.lend(lender)).transpose()
+    }
+}

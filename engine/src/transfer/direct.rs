@@ -109,8 +109,10 @@ impl DirectLink {
     }
 
     /// Sends a test pattern as real data goes: peer access can be advertised and still corrupt it.
-    pub fn write_pattern(&self, stream: &Device, pattern: &TestPattern) -> Result<()> {
-        let rows = Rows::of(pattern.on_device.array(), Rule::Copy8);
+    pub fn write_pattern(&self, stream: &Device, call: Call, rank: usize) -> Result<()> {
+        // Dropping this waits for the kernel, so a link that then fails has nothing writing through it.
+        let pattern = Buffer::from_slice(stream, &pattern_words(call, rank))?;
+        let rows = Rows::of(pattern.array(), Rule::Copy8);
         let to = self.theirs.inbox.address_of(0..PATTERN_WORDS * 8);
         if stream.admit(Request::WritePeer).is_ok() {
             // SAFETY: no exchange uses the new inbox yet, and its owner reads it only after the event.
@@ -137,16 +139,6 @@ impl DirectLink {
 
 /// Fills the smallest mailbox.
 const PATTERN_WORDS: usize = 256;
-
-pub(super) struct TestPattern {
-    on_device: Buffer<u64>,
-}
-
-impl TestPattern {
-    pub fn new(device: &Device, call: Call, rank: usize) -> Result<Self> {
-        Ok(Self { on_device: Buffer::from_slice(device, &pattern_words(call, rank))? })
-    }
-}
 
 fn pattern_words(call: Call, writer: usize) -> [u64; PATTERN_WORDS] {
     let seed = (call.number << 32 | writer as u64) + 1;

@@ -12,10 +12,10 @@ use halocline_kernels::engine::rows::{Rule, Shift};
 
 use super::lane::{Lane, Load};
 use super::{Account, Transport};
-use crate::device::Array;
+use crate::device::{Array, MAX_ROWS};
 use crate::error::check_limit;
 use crate::world::Call;
-use crate::{Device, Result};
+use crate::{Device, Result, World};
 
 /// An array's part in an exchange.
 #[derive(Clone, Copy)]
@@ -46,28 +46,32 @@ impl Rows {
 
 /// The arrays that travel in one message.
 #[derive(Default)]
-pub(crate) struct Cargo(Vec<Rows>);
+pub(crate) struct Cargo {
+    arrays: Vec<Rows>,
+    /// The cell, for those that shift with it.
+    pub vectors: [[f64; 3]; 3],
+}
 
 impl Cargo {
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.arrays.clear();
     }
 
     /// Keeps the arrays with the widest words first, which aligns them all with no padding.
     pub fn push(&mut self, rows: Rows) {
         let key = |rows: &Rows| Reverse(Rule::copy(rows.row_bytes as usize).word_bytes());
-        self.0.insert(self.0.partition_point(|other| key(other) <= key(&rows)), rows);
+        self.arrays.insert(self.arrays.partition_point(|other| key(other) <= key(&rows)), rows);
     }
 
     fn row_bytes(&self) -> usize {
-        self.0.iter().map(|rows| rows.row_bytes as usize).sum()
+        self.arrays.iter().map(|rows| rows.row_bytes as usize).sum()
     }
 }
 
 /// What ranks must agree on.
 impl Hash for Cargo {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0.iter().for_each(|rows| (rows.row_bytes, rows.rule).hash(hasher));
+        self.arrays.iter().for_each(|rows| (rows.row_bytes, rows.rule).hash(hasher));
     }
 }
 
@@ -82,6 +86,29 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// Tells each peer how many slots it is sent, and chains the routes with the counts that they tell.
+    pub fn agree(
+        world: &World,
+        call: Call,
+        sent: &[(usize, u32)],
+        first_row: usize,
+    ) -> Result<Vec<Self>> {
+        let is_remote = |peer: usize| peer != world.rank();
+        sent.iter()
+            .filter(|(peer, _)| is_remote(*peer))
+            .try_for_each(|&(peer, count)| world.send(call, peer, &[count]))?;
+        let load = |&(peer, count)| {
+            Ok((peer, count, if is_remote(peer) { world.receive_one(call, peer)? } else { count }))
+        };
+        let loads: Vec<(usize, u32, u32)> = sent.iter().map(load).collect::<Result<_>>()?;
+        check_limit(
+            "the rows on one rank",
+            first_row + loads.iter().map(|load| load.2 as usize).sum::<usize>(),
+            MAX_ROWS,
+        )?;
+        Ok(Self::chain(loads, first_row as u32))
+    }
+
     /// Routes for each peer with the counts sent to it and received from it, from `first_row` on.
     pub fn chain(loads: Vec<(usize, u32, u32)>, first_row: u32) -> Vec<Self> {
         let (mut slots, mut rows) = (0..0, first_row..first_row);
@@ -112,6 +139,19 @@ pub(crate) struct Lists<'a> {
     pub entry_slots: View<'a, u32>,
 }
 
+impl<'a> Lists<'a> {
+    /// For routes on which each slot is its own row.
+    pub fn of_ranges(routes: &'a [Route]) -> Self {
+        Self {
+            routes,
+            slot_rows: View::empty(),
+            slot_shifts: View::empty(),
+            entry_rows: View::empty(),
+            entry_slots: View::empty(),
+        }
+    }
+}
+
 /// Runs one exchange after another. Its vectors are kept only so that it allocates nothing.
 pub(crate) struct Exchange {
     lane: Lane,
@@ -124,23 +164,22 @@ impl Exchange {
         Ok(Self { lane: Lane::new(transport, stream)?, columns: Vec::new(), mailboxes: Vec::new() })
     }
 
-    /// All three steps of a forward.
+    /// All three steps.
     ///
     /// # Safety
     /// As for [`send`](Self::send).
-    pub(crate) unsafe fn forward(
+    pub(crate) unsafe fn run(
         &mut self,
         transport: &mut Transport,
         (call, account): (Call, Account),
-        cargo: &Cargo,
+        load: (Flow, &Cargo),
         lists: Lists,
-        vectors: [[f64; 3]; 3],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.send(transport, (call, account), (Flow::Forward, cargo), lists, vectors)?;
+            self.send(transport, (call, account), load, lists)?;
             self.receive(transport)?;
-            self.unpack(transport, account, (Flow::Forward, cargo), lists)
+            self.unpack(transport, account, load, lists)
         }
     }
 
@@ -155,7 +194,6 @@ impl Exchange {
         (call, account): (Call, Account),
         (flow, cargo): (Flow, &Cargo),
         lists: Lists,
-        vectors: [[f64; 3]; 3],
     ) -> Result<()> {
         check_limit(
             "the bytes for each particle in one exchange",
@@ -180,7 +218,7 @@ impl Exchange {
             routes.iter().map(|route| ranges(route, flow).0),
             self.lane.outboxes(),
         );
-        let (stream, slot_shifts) = (self.lane.stream(), lists.slot_shifts);
+        let (stream, slot_shifts, vectors) = (self.lane.stream(), lists.slot_shifts, cargo.vectors);
         transport.meter.time(
             account,
             |time| &mut time.pack,
@@ -194,6 +232,11 @@ impl Exchange {
             },
         )?;
         self.lane.send(transport)
+    }
+
+    /// Whether [`receive`](Self::receive) would have no peer to wait for, nor the stream after it.
+    pub fn has_arrived(&self, transport: &Transport) -> Result<bool> {
+        self.lane.has_arrived(&transport.world)
     }
 
     /// Waits until everything has arrived, or is sure to before the stream's next work.
@@ -246,7 +289,7 @@ impl Exchange {
         let local = local.map_or(0..0, |route| route.rows.clone());
         let mut bytes_before = 0;
         self.columns.clear();
-        for &rows in &cargo.0 {
+        for &rows in &cargo.arrays {
             assert!(local.end <= rows.len);
             let rule = if only_copies { Rule::copy(rows.row_bytes as usize) } else { rows.rule };
             let first_local =

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::direct::{DirectLink, Offer, TestPattern};
+use super::direct::Offer;
 use super::lane::Carrier;
 use super::posted::PostedLink;
 use super::{LinkReport, Path, Transfer, Transport};
@@ -55,19 +55,29 @@ pub(super) fn connect(
 
     let hopefuls = wanted.iter().filter(|(peer, _)| choices[peer].path == Path::Direct);
     let mut attempts = attempt_direct(transport, call, stream, packed, hopefuls.copied())?;
+    let hopefuls = wanted.iter().filter(|(peer, _)| choices[peer].path == Path::DeviceMpi);
+    let make = |_, capacity| {
+        Ok(PostedLink::new(transport, Path::DeviceMpi, capacity).map(Carrier::Posted))
+    };
+    attempts.extend(step(
+        &world,
+        call,
+        hopefuls.map(|&(peer, capacity)| (peer, Ok(capacity))).collect(),
+        make,
+    )?);
+
     let mut carriers = Vec::new();
     for &(peer, capacity) in wanted {
-        let choice = choices.get_mut(&peer).expect("every peer has one");
         carriers.push(match attempts.remove(&peer) {
-            Some(Ok(link)) => Carrier::Direct(link),
+            Some(Ok(carrier)) => carrier,
             Some(Err(reason)) if transport.wanted != Transfer::Auto => {
-                return Err(Error::PathUnavailable { path: Path::Direct, peer, reason });
+                return Err(Error::PathUnavailable { path: choices[&peer].path, peer, reason });
             }
             failed => {
                 if let Some(Err(reason)) = failed {
-                    *choice = LinkReport { peer, path: Path::Staged, reason };
+                    choices.insert(peer, LinkReport { peer, path: Path::Staged, reason });
                 }
-                Carrier::Posted(PostedLink::new(transport, choice.path, capacity)?)
+                Carrier::Posted(PostedLink::new(transport, Path::Staged, capacity)?)
             }
         });
     }
@@ -129,15 +139,10 @@ fn attempt_direct(
     stream: &Device,
     packed: &[Event; 2],
     hopefuls: impl Iterator<Item = (usize, usize)>,
-) -> Result<Attempts<DirectLink>> {
+) -> Result<Attempts<Carrier>> {
     let Transport { world, device, .. } = transport;
     let capacities: Attempts<usize> =
         hopefuls.map(|(peer, capacity)| (peer, Ok(capacity))).collect();
-    if capacities.is_empty() {
-        return Ok(Attempts::new());
-    }
-    let pattern = TestPattern::new(device, call, world.rank())?;
-
     let offers = step(world, call, capacities, |_, capacity| {
         Ok(Offer::new(world, device, packed, capacity))
     })?;
@@ -146,12 +151,11 @@ fn attempt_direct(
     }
     let links = step(world, call, offers, |peer, offer| offer.accept(world, call, peer))?;
     let links = step(world, call, links, |_, link| {
-        // A link that fails from here on is dropped, so nothing may be left writing through it.
-        let written = link.write_pattern(stream, &pattern);
-        stream.synchronize()?;
-        Ok(written.map(|()| link))
+        Ok(link.write_pattern(stream, call, world.rank()).map(|()| link))
     })?;
-    step(world, call, links, |peer, link| Ok(link.check_pattern(call, peer).map(|()| link)))
+    step(world, call, links, |peer, link| {
+        Ok(link.check_pattern(call, peer).map(|()| Carrier::Direct(link)))
+    })
 }
 
 /// Takes each link one step on, and keeps it only if both ends succeeded. An outer error is fatal.

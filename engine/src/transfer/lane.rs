@@ -31,7 +31,7 @@ use super::direct::DirectLink;
 use super::posted::PostedLink;
 use super::{Account, Transport, handshake};
 use crate::world::Call;
-use crate::{Device, Error, Event, Result};
+use crate::{Device, Error, Event, Result, World};
 
 /// The rows that one exchange carries over one link.
 #[derive(Clone, Copy)]
@@ -136,6 +136,7 @@ impl Lane {
     }
 
     fn relink(&mut self, transport: &mut Transport, call: Call, loads: &[Load]) -> Result<()> {
+        transport.await_stream(call, &self.stream)?;
         self.drain()?;
         let mut take = |load: &Load| {
             let index = self.links.iter().position(|link| link.suits(*load, self.widest_row))?;
@@ -209,6 +210,19 @@ impl Lane {
             },
         )?;
         world.progress()
+    }
+
+    /// Whether neither the host nor the stream would have to wait for a peer.
+    pub fn has_arrived(&self, world: &World) -> Result<bool> {
+        let (call, _) = self.in_flight.expect("the lane is open");
+        self.links.iter().try_fold(true, |all, Link { trip, carrier, .. }| {
+            Ok(all
+                && world.has_message(call, trip.peer)
+                && match carrier {
+                    Carrier::Direct(direct) => direct.peer_packed(self.turn).is_reached()?,
+                    Carrier::Posted(_) => world.has_received(call, trip.peer),
+                })
+        })
     }
 
     /// Waits until the stream can unpack. On direct links that is only for peers' hosts, not their GPUs.

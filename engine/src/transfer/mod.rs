@@ -7,22 +7,22 @@ mod direct;
 mod exchange;
 mod handshake;
 mod lane;
+mod lists;
 mod path;
 mod posted;
+mod settings;
 mod statistics;
 
 use std::collections::BTreeMap;
 
 pub(crate) use self::exchange::{Cargo, Exchange, Flow, Lists, Route, Rows, pack_locally};
+pub(crate) use self::lists::SendLists;
 pub use self::path::{LinkReport, Path, Transfer};
+pub(crate) use self::settings::TransportSettings;
 pub(crate) use self::statistics::{Account, Meter};
 pub use self::statistics::{OperationStatistics, PhaseTimes, Recording, Statistics};
-use crate::{Device, World};
-
-/// The most bytes that one copy or MPI message carries, unless the program says otherwise.
-pub(crate) const DEFAULT_CHUNK_BYTES: usize = 2 << 20;
-/// MPI counts have 32 bits.
-pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 30;
+use crate::world::Call;
+use crate::{Device, Event, Result, World};
 
 /// What all the lanes of one communicator share.
 pub(crate) struct Transport {
@@ -35,4 +35,17 @@ pub(crate) struct Transport {
     /// The path last chosen for each peer.
     pub reports: BTreeMap<usize, LinkReport>,
     pub meter: Meter,
+    marker: Event,
+}
+
+impl Transport {
+    /// Waits for a stream that may be waiting for a peer's. Unlike the device's own wait, this one
+    /// keeps messages moving and ends at the deadline.
+    pub fn await_stream(&self, call: Call, stream: &Device) -> Result<()> {
+        if self.world.size() == 1 {
+            return Ok(());
+        }
+        stream.record_again(&self.marker)?;
+        self.world.await_event(call, &self.marker)
+    }
 }

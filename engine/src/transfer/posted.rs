@@ -122,7 +122,7 @@ impl PostedLink {
         };
         for chunk in self.received_chunks(trip) {
             // SAFETY: the caller's promise.
-            unsafe { world.post(parcel(Direction::Receive, &self.posted.inbox, chunk), None) }?;
+            unsafe { world.post(parcel(Direction::Receive, &self.posted.inbox, chunk), packed) };
         }
         for (index, chunk) in self.chunks(trip.offset, trip.sent_bytes).enumerate() {
             let mut gate = packed;
@@ -135,7 +135,7 @@ impl PostedLink {
                 stream.record_again(gate)?;
             }
             // SAFETY: the caller's promise, and the gate follows the last write.
-            unsafe { world.post(parcel(Direction::Send, &self.posted.outbox, chunk), Some(gate)) }?;
+            unsafe { world.post(parcel(Direction::Send, &self.posted.outbox, chunk), gate) };
         }
         Ok(())
     }

@@ -29,6 +29,8 @@ pub struct Statistics {
     pub migration: OperationStatistics,
     /// The part of a rebuild that sends new ghosts.
     pub ghosts: OperationStatistics,
+    /// Particles to the mesh, their forces back, and the mesh's transposes.
+    pub pme: OperationStatistics,
 }
 
 /// The totals of one kind of operation.

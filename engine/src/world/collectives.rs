@@ -1,5 +1,7 @@
 //! Collectives over a fixed tree, so that their results are the same bits on every rank and run.
 
+use std::hash::Hash;
+
 use bytemuck::Pod;
 use halocline_kernels::{Numeric, Scalar};
 
@@ -20,30 +22,31 @@ impl World {
 
     /// The sum over all ranks of a number, or of each number in an array. Integers wrap. Collective.
     pub fn sum<T: Numeric>(&self, value: T) -> Result<T> {
-        Ok(self.reduce_each(Operation::Sum, vec![value], Scalar::plus)?[0])
+        Ok(self.reduce_each(Operation::Sum, (), vec![value], Scalar::plus)?[0])
     }
 
     /// As [`sum`](Self::sum), for a number of values that is known only at run time. Collective.
     pub fn sum_each<T: Numeric>(&self, values: &[T]) -> Result<Vec<T>> {
-        self.reduce_each(Operation::Sum, values.to_vec(), Scalar::plus)
+        self.sum_of((), values.to_vec())
+    }
+
+    /// `subject` says what is summed, and must be equal on all ranks.
+    pub(crate) fn sum_of<T: Numeric>(&self, subject: impl Hash, values: Vec<T>) -> Result<Vec<T>> {
+        self.reduce_each(Operation::Sum, subject, values, Scalar::plus)
     }
 
     /// The least over all ranks, of each number in an array. NaN on any rank gives NaN. Collective.
     pub fn min<T: Numeric>(&self, value: T) -> Result<T> {
-        Ok(self.reduce_each(
-            Operation::Min,
-            vec![value],
-            |a, b| if b < a || is_nan(b) { b } else { a },
-        )?[0])
+        Ok(self.reduce_each(Operation::Min, (), vec![value], |a, b| {
+            if b < a || is_nan(b) { b } else { a }
+        })?[0])
     }
 
     /// The greatest over all ranks, of each number in an array. NaN on any rank gives NaN. Collective.
     pub fn max<T: Numeric>(&self, value: T) -> Result<T> {
-        Ok(self.reduce_each(
-            Operation::Max,
-            vec![value],
-            |a, b| if b > a || is_nan(b) { b } else { a },
-        )?[0])
+        Ok(self.reduce_each(Operation::Max, (), vec![value], |a, b| {
+            if b > a || is_nan(b) { b } else { a }
+        })?[0])
     }
 
     /// Rank 0's values, on every rank. Those that other ranks pass are ignored. Collective.
@@ -56,7 +59,16 @@ impl World {
 
     /// Every rank's values, on rank 0 and in the order of their ranks. The others get `None`. Collective.
     pub fn gather<T: Pod>(&self, values: &[T]) -> Result<Option<Vec<Vec<T>>>> {
-        self.collective(Operation::Gather, size_of::<T>(), |call| {
+        self.gather_of((), values)
+    }
+
+    /// `subject` says what is gathered, and must be equal on all ranks.
+    pub(crate) fn gather_of<T: Pod>(
+        &self,
+        subject: impl Hash,
+        values: &[T],
+    ) -> Result<Option<Vec<Vec<T>>>> {
+        self.collective(Operation::Gather, (subject, size_of::<T>()), |call| {
             self.all_reduce::<u8>(call, vec![], |_, _| ())?;
             if self.rank > 0 {
                 return self.send(call, 0, values).map(|()| None);
@@ -70,11 +82,12 @@ impl World {
     fn reduce_each<T: Numeric>(
         &self,
         operation: Operation,
+        subject: impl Hash,
         values: Vec<T>,
         combine: impl Fn(T::Scalar, T::Scalar) -> T::Scalar,
     ) -> Result<Vec<T>> {
         let count = values.len();
-        self.collective(operation, (T::Scalar::KIND, size_of_val(&values[..])), |call| {
+        self.collective(operation, (subject, T::Scalar::KIND, size_of_val(&values[..])), |call| {
             let totals = self.all_reduce(call, values, |totals, more| {
                 let pairs =
                     bytemuck::cast_slice_mut(totals).iter_mut().zip(bytemuck::cast_slice(&more));

@@ -53,7 +53,7 @@ pub(crate) struct Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        let call = Call::new(0, Operation::GiveBack, self.loan);
+        let call = Call::about(Operation::GiveBack, self.loan);
         if let Err(error) = self.world.send_payload(call, self.lender, Payload::Bytes(Vec::new())) {
             log::debug!("rank {} will leak a mailbox, since {error}", self.lender);
         }

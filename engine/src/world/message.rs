@@ -30,6 +30,9 @@ operations! {
     Rebuild "rebuild"
     Forward "forward"
     Reverse "reverse_sum"
+    Split "a split of the ranks"
+    SetCharges "set_charges"
+    Pme "PME"
     Relay "the transfer of a split exchange"
     GiveBack "the return of a loan"
     Farewell "the end of a world"
@@ -39,7 +42,9 @@ operations! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Call {
-    /// Counts calls from 1. Messages are matched by this and their sender.
+    /// Tells apart the worlds that share a wire.
+    pub(super) group: u64,
+    /// Counts a world's calls from 1.
     pub number: u64,
     operation: u64,
     /// A hash of the arguments that must agree.
@@ -47,8 +52,23 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(number: u64, operation: Operation, digest: u64) -> Self {
-        Self { number, operation: operation as u64, digest }
+    pub(super) fn new(group: u64, number: u64, operation: Operation, digest: u64) -> Self {
+        Self { group, number, operation: operation as u64, digest }
+    }
+
+    /// Stands for a message outside every collective call.
+    pub(super) fn about(operation: Operation, subject: u64) -> Self {
+        Self::new(0, 0, operation, subject)
+    }
+
+    /// Names a wait that comes before its operation's call.
+    pub fn before(operation: Operation) -> Self {
+        Self::new(u64::MAX, 0, operation, 0)
+    }
+
+    /// Whether the two have the same place in the same world's order, and so ought to be equal.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        (self.group, self.number) == (other.group, other.number)
     }
 
     /// For a message outside every collective call: if it is of this kind, what it is about.

@@ -14,14 +14,15 @@ mod message;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod threads;
+mod waiting;
 mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytemuck::Pod;
 
@@ -30,10 +31,12 @@ use self::loans::Loans;
 pub(crate) use self::message::{Call, Operation, Payload};
 use self::message::{Ending, Message};
 pub use self::threads::{RankResult, threads};
+pub(crate) use self::waiting::Awaited;
+use self::waiting::Gate;
 use self::wire::Wire;
 pub(crate) use self::wire::{Direction, Parcel, Site};
 use crate::error::with_sources;
-use crate::{Device, Error, Event, Result};
+use crate::{Device, Error, Result};
 
 /// Queues start with room for two exchanges with 26 neighbours, so that those allocate nothing.
 const QUEUE_ROOM: usize = 128;
@@ -48,29 +51,31 @@ pub struct World {
     rank: usize,
     size: usize,
     site: Site,
+    order: Rc<Order>,
     state: Rc<RefCell<State>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Awaited {
-    Message(usize),
-    /// Bytes on their way to or from a rank, which arrive even if it has finished.
-    Delivery(usize),
-    OwnDevice,
+/// The collective calls of one world.
+#[derive(Default)]
+struct Order {
+    group: u64,
+    calls: Cell<u64>,
+    /// Those that this rank refused to begin.
+    refusals: Cell<u64>,
 }
 
+/// What a world shares with those that are split from it, so that any wait serves them all.
 struct State {
     rank: usize,
     wire: Box<dyn Wire>,
-    calls: u64,
+    groups: u64,
     messages_sent: u64,
     deadline: Duration,
     /// Why no more calls can be made.
     failure: Option<String>,
     /// Messages that nothing has asked for yet.
     arrived: VecDeque<Message>,
-    /// Parcels that wait for the device to fill them.
-    gated: Vec<(Parcel, Event)>,
+    gated: Vec<(Parcel, Gate)>,
     loans: Loans,
 }
 
@@ -79,7 +84,7 @@ impl World {
         let state = State {
             rank,
             wire,
-            calls: 0,
+            groups: 0,
             messages_sent: 0,
             deadline: Duration::from_secs(30 * 60),
             failure: None,
@@ -87,7 +92,7 @@ impl World {
             gated: Vec::with_capacity(QUEUE_ROOM),
             loans: Loans::default(),
         };
-        Self { rank, size, site, state: Rc::new(RefCell::new(state)) }
+        Self { rank, size, site, order: Rc::default(), state: Rc::new(RefCell::new(state)) }
     }
 
     /// This rank's number, from 0.
@@ -103,7 +108,7 @@ impl World {
     /// This rank's usual GPU: its number within its node, modulo the visible GPUs. That also suits
     /// a job in which each rank sees only one.
     pub fn gpu(&self) -> Result<Device> {
-        Device::cuda(self.site.rank_in_node % Device::cuda_count()?.max(1))
+        gpu_modulo_visible(self.site.usual_gpu)
     }
 
     pub(crate) fn site(&self) -> Site {
@@ -124,10 +129,34 @@ impl World {
     /// Numbers a new collective call. `arguments` must be equal on all ranks.
     pub(crate) fn begin(&self, operation: Operation, arguments: impl Hash) -> Call {
         let mut hasher = DefaultHasher::new();
-        arguments.hash(&mut hasher);
-        let mut state = self.state.borrow_mut();
-        state.calls += 1;
-        Call::new(state.calls, operation, hasher.finish())
+        let Order { group, calls, refusals } = &*self.order;
+        (arguments, refusals.get()).hash(&mut hasher);
+        calls.set(calls.get() + 1);
+        Call::new(*group, calls.get(), operation, hasher.finish())
+    }
+
+    /// Passes on the check of a collective call's arguments. A refusal on every rank is harmless.
+    /// After one on only some, their next call fails, and does not pair up with the others' last.
+    pub(crate) fn checked<T>(&self, check: Result<T>) -> Result<T> {
+        check.inspect_err(|_| self.order.refusals.set(self.order.refusals.get() + 1))
+    }
+
+    /// A world of the first `size` ranks, with an order of calls of its own. The others get `None`.
+    pub(crate) fn first_ranks(&self, size: usize) -> Result<Option<Self>> {
+        let group = self.collective(Operation::Split, size, |call| {
+            let unused = self.state.borrow().groups + 1;
+            let highest = |all: &mut Vec<u64>, more: Vec<u64>| all[0] = all[0].max(more[0]);
+            Ok(self.all_reduce(call, vec![unused], highest)?[0])
+        })?;
+        self.state.borrow_mut().groups = group;
+        let order = Rc::new(Order { group, ..Order::default() });
+        Ok((self.rank < size).then(|| Self { size, order, ..self.clone() }))
+    }
+
+    /// Ends the world for a reason of the program's own, which every rank that waits for this one
+    /// gets in [`Error::RankFailed`]. [`threads`] does that by itself for a rank that returns an error.
+    pub fn fail(&self, cause: &str) {
+        self.state.borrow_mut().fail(self.rank, cause.into());
     }
 
     /// Begins a call, and [guards](Self::guard) this rank's part of it.
@@ -156,16 +185,9 @@ impl World {
         if let Some(cause) = &self.state.borrow().failure {
             return Err(Error::Unusable { cause: cause.clone() });
         }
-        work().inspect_err(|error| {
-            let mut state = self.state.borrow_mut();
-            let (rank, cause) = match error {
-                Error::RankFailed { rank, cause } => (*rank, cause.clone()),
-                other => (self.rank, with_sources(other)),
-            };
-            if state.failure.is_none() {
-                state.failure = Some(format!("rank {rank} failed: {cause}"));
-                state.wire.end(Ending::Failed { rank, cause });
-            }
+        work().inspect_err(|error| match error {
+            Error::RankFailed { rank, cause } => self.state.borrow_mut().fail(*rank, cause.clone()),
+            other => self.fail(&with_sources(other)),
         })
     }
 
@@ -212,129 +234,30 @@ impl World {
             _ => Err(mismatch(call, from, call)),
         }
     }
-
-    /// Starts to send or receive a parcel: now, or during any wait once `gate` is reached. The gates
-    /// of one call must be reached in the order of their posting.
-    ///
-    /// # Safety
-    /// Nothing else uses the range of a receive until it is complete, and nothing writes that of a
-    /// send from its gate until the peer has received it. Between threads it is host memory.
-    pub(crate) unsafe fn post(&self, parcel: Parcel, gate: Option<&Event>) -> Result<()> {
-        let mut state = self.state.borrow_mut();
-        state.messages_sent += u64::from(parcel.direction == Direction::Send);
-        match gate {
-            Some(gate) => state.gated.push((parcel, gate.clone())),
-            // SAFETY: the caller's promise.
-            None => unsafe { state.wire.start(parcel) }?,
-        }
-        Ok(())
-    }
-
-    /// Waits until the parcels of one call and peer that pass a test are complete.
-    pub(crate) fn complete(
-        &self,
-        call: Call,
-        peer: usize,
-        test: impl Fn(&Parcel) -> bool,
-    ) -> Result<()> {
-        let is_awaited =
-            |parcel: &Parcel| parcel.call == call && parcel.peer == peer && test(parcel);
-        self.wait(call, Awaited::OwnDevice, |state| {
-            Ok((!state.gated.iter().any(|(parcel, _)| is_awaited(parcel))).then_some(()))
-        })?;
-        self.wait(call, Awaited::Delivery(peer), |state| {
-            Ok((!state.wire.is_moving(&is_awaited)).then_some(()))
-        })
-    }
-
-    /// Waits for this rank's own device, and keeps messages moving meanwhile.
-    pub(crate) fn await_event(&self, call: Call, event: &Event) -> Result<()> {
-        self.wait(call, Awaited::OwnDevice, |_| Ok(event.is_reached()?.then_some(())))
-    }
-
-    /// Moves messages and parcels along, without waiting.
-    pub(crate) fn progress(&self) -> Result<()> {
-        self.state.borrow_mut().progress()
-    }
-
-    /// The one loop in which a rank waits.
-    fn wait<T>(
-        &self,
-        call: Call,
-        awaited: Awaited,
-        mut outcome: impl FnMut(&mut State) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let state = &mut *self.state.borrow_mut();
-        if let Some(value) = outcome(state)? {
-            return Ok(value);
-        }
-        let (start, operation) = (Instant::now(), call.name());
-        let rank = match awaited {
-            Awaited::Message(rank) | Awaited::Delivery(rank) => rank,
-            Awaited::OwnDevice => self.rank,
-        };
-        loop {
-            state.progress()?;
-            if let Some(value) = outcome(state)? {
-                return Ok(value);
-            }
-            let differs =
-                |message: &&Message| message.call.number == call.number && message.call != call;
-            if let Some(message) = state.arrived.iter().find(differs) {
-                return Err(mismatch(call, message.from, message.call));
-            }
-            match (state.wire.ending(rank), awaited) {
-                (Some(Ending::Failed { rank, cause }), _) => {
-                    return Err(Error::RankFailed { rank, cause });
-                }
-                (Some(Ending::Finished), Awaited::Message(_)) => {
-                    return Err(Error::RankEnded { rank, operation });
-                }
-                _ => {}
-            }
-            let waited = start.elapsed();
-            if waited > state.deadline {
-                return Err(Error::Deadline { rank, operation, deadline: state.deadline });
-            }
-            state.wire.rest(waited, awaited == Awaited::OwnDevice || !state.gated.is_empty());
-        }
-    }
 }
 
 impl State {
-    fn progress(&mut self) -> Result<()> {
-        // Asking the driver is slow, so each call stops at its first closed gate.
-        let (mut index, mut closed_call, mut open_gate) = (0, None, None::<Event>);
-        while let Some((parcel, gate)) = self.gated.get(index) {
-            let is_open = closed_call != Some(parcel.call)
-                && (open_gate.as_ref().is_some_and(|open| open.is(gate)) || gate.is_reached()?);
-            if is_open {
-                let (parcel, gate) = self.gated.remove(index);
-                open_gate = Some(gate);
-                // SAFETY: the promise of whoever posted it.
-                unsafe { self.wire.start(parcel) }?;
-            } else {
-                closed_call = Some(parcel.call);
-                index += 1;
-            }
+    fn fail(&mut self, rank: usize, cause: String) {
+        if self.failure.is_none() {
+            let cause = if cause.is_empty() { "it gave no reason".into() } else { cause };
+            self.failure = Some(format!("rank {rank} failed: {cause}"));
+            self.wire.end(Ending::Failed { rank, cause });
         }
-        self.wire.poll(&mut self.arrived)?;
-        self.loans.settle(&mut self.arrived);
-        self.wire.advance()
     }
 }
 
 impl Drop for State {
     fn drop(&mut self) {
         if !self.gated.is_empty() || self.wire.is_moving(&|_| true) {
-            self.wire.end(Ending::Failed {
-                rank: self.rank,
-                cause: "it ended with an exchange in flight".into(),
-            });
+            self.fail(self.rank, "it ended with an exchange in flight".into());
         }
         self.wire.close(&mut self.arrived, self.deadline);
         self.loans.settle(&mut self.arrived);
     }
+}
+
+fn gpu_modulo_visible(index: usize) -> Result<Device> {
+    Device::cuda(index % Device::cuda_count()?.max(1))
 }
 
 fn mismatch(ours: Call, rank: usize, theirs: Call) -> Error {

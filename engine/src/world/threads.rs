@@ -53,21 +53,38 @@ pub fn threads<T: Send>(
     results.into_iter().collect()
 }
 
+impl World {
+    /// A world of one rank, on the calling thread.
+    pub fn alone() -> Self {
+        join(&Arc::new(Team::new(1)), 0)
+    }
+}
+
+fn join(team: &Arc<Team>, rank: usize) -> World {
+    team.members[rank].thread.get_or_init(thread::current);
+    let (receives, unclaimed) =
+        (Vec::with_capacity(QUEUE_ROOM), VecDeque::with_capacity(QUEUE_ROOM));
+    let site = Site {
+        node: 0,
+        rank_in_node: rank,
+        usual_gpu: rank,
+        is_one_process: true,
+        takes_device_memory: false,
+    };
+    World::new(
+        rank,
+        team.members.len(),
+        site,
+        Box::new(ThreadWire { team: team.clone(), rank, receives, unclaimed }),
+    )
+}
+
 fn run_rank<T>(
     team: &Arc<Team>,
     rank: usize,
     program: &impl Fn(World) -> RankResult<T>,
 ) -> Result<T> {
-    team.members[rank].thread.get_or_init(thread::current);
-    let wire = ThreadWire {
-        team: team.clone(),
-        rank,
-        receives: Vec::with_capacity(QUEUE_ROOM),
-        unclaimed: VecDeque::with_capacity(QUEUE_ROOM),
-    };
-    let site =
-        Site { node: 0, rank_in_node: rank, is_one_process: true, takes_device_memory: false };
-    let world = World::new(rank, team.members.len(), site, Box::new(wire));
+    let world = join(team, rank);
     let result = match catch_unwind(AssertUnwindSafe(|| program(world))) {
         Ok(result) => result.map_err(|error| match error.downcast::<Error>() {
             Ok(error) => *error,
@@ -184,9 +201,7 @@ impl Wire for ThreadWire {
 
     fn advance(&mut self) -> Result<()> {
         let matched = |sent: &Parcel, receives: &[Parcel]| {
-            receives
-                .iter()
-                .position(|to| to.peer == sent.peer && to.call.number == sent.call.number)
+            receives.iter().position(|to| to.peer == sent.peer && to.call == sent.call)
         };
         // One at a time, so that a chunk's upload can start while the next is copied.
         let mut pairs = self.unclaimed.iter().enumerate();
@@ -197,7 +212,7 @@ impl Wire for ThreadWire {
         };
         let (sent, to) =
             (self.unclaimed.remove(sent).expect("it was found"), self.receives.remove(to));
-        if sent.call != to.call || sent.range.len() != to.range.len() {
+        if sent.range.len() != to.range.len() {
             return Err(mismatch(to.call, sent.peer, sent.call));
         }
         let (from, bytes) = (sent.memory.address_of(sent.range), to.range.len());

@@ -30,7 +30,10 @@ pub(crate) struct Parcel {
 pub(crate) struct Site {
     /// Equal for the ranks of one node.
     pub node: usize,
+    /// Among this world's ranks.
     pub rank_in_node: usize,
+    /// Before it is taken modulo the visible GPUs.
+    pub usual_gpu: usize,
     /// Whether all ranks are threads of one process.
     pub is_one_process: bool,
     /// Whether parcels may lie in GPU memory.

@@ -1,6 +1,6 @@
-//! Lennard-Jones, and the embedded-atom model of Finnis and Sinclair.
+//! Lennard-Jones with or without charges, and the embedded-atom model of Finnis and Sinclair.
 
-use halocline_kernels::{Item, Kernel, Real, View, ViewMut, argument, kernel};
+use halocline_kernels::{Item, Kernel, Real, View, ViewMut, argument, ewald, kernel};
 
 use crate::neighbours::Neighbours;
 
@@ -58,9 +58,10 @@ kernel! {
     }
 }
 
-impl<R: Real> Kernel for LennardJones<'_, R> {
-    #[inline]
-    fn run(&self, item: Item) {
+impl<R: Real> LennardJones<'_, R> {
+    /// Adds what `extra` gives for the other's row and the squared distance, within the cutoff.
+    #[inline(always)]
+    fn run_with(&self, item: Item, extra: impl Fn(usize, R) -> (R, R)) {
         let own_type = self.types.get(item.index()) as usize;
         self.output.sum(item, &self.neighbours, R::ZERO, |other, square| {
             let [depth, sigma2, cutoff2, shift] =
@@ -72,7 +73,43 @@ impl<R: Real> Kernel for LennardJones<'_, R> {
             let ratio6 = ratio2 * ratio2 * ratio2;
             let (attraction, repulsion) = (depth * ratio6, depth * ratio6 * ratio6);
             let scale = R::from_f64(6.0) * (repulsion + repulsion - attraction) * inverse;
-            (within * (repulsion - attraction - shift), within * scale)
+            let (extra_energy, extra_scale) = extra(other, square);
+            (
+                within * (repulsion - attraction - shift + extra_energy),
+                within * (scale + extra_scale),
+            )
+        });
+    }
+}
+
+impl<R: Real> Kernel for LennardJones<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        // Adding -0 changes nothing, so the optimiser drops it.
+        self.run_with(item, |_, _| (-R::ZERO, -R::ZERO));
+    }
+}
+
+kernel! {
+    /// Lennard-Jones, and the part of the Coulomb interaction that PME leaves to pairs.
+    pub struct ChargedPairs<'a, R> {
+        pub lennard_jones: LennardJones<'a, R>,
+        pub charges: View<'a, R>,
+        pub beta: R,
+        pub coulomb: R,
+        /// The screened energy at the cutoff.
+        pub shift: R,
+    }
+}
+
+impl<R: Real> Kernel for ChargedPairs<'_, R> {
+    #[inline]
+    fn run(&self, item: Item) {
+        let own = self.coulomb * self.charges.get(item.index());
+        self.lennard_jones.run_with(item, |other, square| {
+            let (strength, (energy, scale)) =
+                (own * self.charges.get(other), ewald::screened_pair(self.beta, square));
+            (strength * (energy - self.shift), strength * scale)
         });
     }
 }

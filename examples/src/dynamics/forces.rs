@@ -2,21 +2,33 @@
 
 use std::ops::Range;
 
-use halocline::{Buffer, Communicator, Field, Mut, NumericFields, Real, Result};
-use halocline_example_kernels::pairs::{self, Density, Embed, Forces, LennardJones, Tally};
+use halocline::{
+    Buffer, Communicator, Field, Mut, NumericFields, PmeParameters, Real, Result, ewald,
+};
+use halocline_example_kernels::pairs::{
+    self, ChargedPairs, Density, Embed, Forces, LennardJones, Tally,
+};
 
 use super::clock::{Clock, Section};
 use super::{FinnisSinclair, NeighbourLists, PairParameters, Potential};
 
+/// The real-space part of the Coulomb interaction.
+#[derive(Clone, Copy)]
+pub(super) struct Screening<R> {
+    pub charges: Field<R>,
+    pub parameters: PmeParameters,
+}
+
 /// A potential, with what it keeps on the device.
 enum Kind<R: Real> {
-    LennardJones { coefficients: Buffer<[R; 4]> },
+    LennardJones { coefficients: Buffer<[R; 4]>, screening: Option<Screening<R>> },
     FinnisSinclair { model: FinnisSinclair, densities: Field<R>, slopes: Field<R> },
 }
 
 pub(super) struct ForceField<R: Real> {
     kind: Kind<R>,
     types: Field<u32>,
+    cutoff: f64,
     pub forces: Field<[R; 3]>,
     pub tallies: Field<Tally>,
     pub lists: NeighbourLists,
@@ -34,6 +46,7 @@ impl<R: Real> ForceField<R> {
         comm: &mut Communicator<R>,
         potential: &Potential,
         types: Field<u32>,
+        screening: Option<Screening<R>>,
         skin: f64,
     ) -> Result<Self> {
         let kind = match potential {
@@ -41,7 +54,7 @@ impl<R: Real> ForceField<R> {
                 let mut coefficients = Buffer::wide(comm.device(), pairs.len(), pairs.len())?;
                 coefficients
                     .write(&pairs.iter().flatten().map(coefficients_of).collect::<Vec<_>>())?;
-                Kind::LennardJones { coefficients }
+                Kind::LennardJones { coefficients, screening }
             }
             &Potential::FinnisSinclair(model) => Kind::FinnisSinclair {
                 model,
@@ -53,6 +66,7 @@ impl<R: Real> ForceField<R> {
         Ok(Self {
             kind,
             types,
+            cutoff: potential.cutoff(),
             forces: comm.add_scratch("force")?,
             tallies: comm.add_scratch("tally")?,
             lists,
@@ -80,14 +94,30 @@ impl<R: Real> ForceField<R> {
             ((Mut(self.forces), Mut(self.tallies)), (self.forces, tallies.as_slice()));
         let with_tallies = u32::from(with_tallies);
         match self.kind {
-            Kind::LennardJones { ref coefficients } => {
+            Kind::LennardJones { ref coefficients, screening } => {
                 pass.over_pairs(stale, results, |comm, rows| {
-                    let (x, types, (forces, tallies)) = comm.borrow((x, self.types, outputs))?;
-                    let output = Forces { forces, tallies, with_tallies };
-                    let (neighbours, coefficients) = (self.lists.of(x), coefficients.view());
+                    let charges = screening.map(|screening| screening.charges);
+                    let (x, types, charges, (forces, tallies)) =
+                        comm.borrow((x, self.types, charges, outputs))?;
+                    let (neighbours, output) =
+                        (self.lists.of(x), Forces { forces, tallies, with_tallies });
+                    let lennard_jones = LennardJones {
+                        neighbours,
+                        types,
+                        coefficients: coefficients.view(),
+                        output,
+                    };
+                    let Some((charges, Screening { parameters, .. })) = charges.zip(screening)
+                    else {
+                        return device.launch_range(rows, lennard_jones);
+                    };
+                    let (shift, _) =
+                        ewald::screened_pair(parameters.beta, self.cutoff * self.cutoff);
+                    let [beta, coulomb, shift] =
+                        [parameters.beta, parameters.coulomb, shift].map(R::from_f64);
                     device.launch_range(
                         rows,
-                        LennardJones { neighbours, types, coefficients, output },
+                        ChargedPairs { lennard_jones, charges, beta, coulomb, shift },
                     )
                 })
             }

@@ -5,14 +5,17 @@ mod forces;
 mod model;
 mod neighbours;
 
-use halocline::{Buffer, Builder, Communicator, Field, Mut, NewParticles, Real, Result};
+use halocline::{
+    Buffer, Builder, Communicator, Field, ForceSum, Mut, Pme, PmeRequest, Real, Result, Term,
+};
 use halocline_example_kernels::integrate::{Drift, Kick, KineticTensor};
 use halocline_structure::Atom;
 
 pub use self::clock::{Clock, Section};
-use self::forces::{ForceField, Pass};
+use self::forces::{ForceField, Pass, Screening};
 pub use self::model::{FinnisSinclair, Model, PairParameters, Potential};
 pub use self::neighbours::NeighbourLists;
+use crate::arrays::AtomArrays;
 
 /// Totals over all particles.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +40,10 @@ pub struct Simulation<R: Real> {
     pub clock: Clock,
     /// The rebuilds in those steps.
     pub rebuilds: u64,
+    /// The mesh part of the Coulomb interaction, and the charges, if they count.
+    pub pme: Option<(Pme<R>, Field<R>)>,
+    /// From the last step with tallies.
+    long_range: Term,
     types: Field<u32>,
     kinetic: Field<[f64; 6]>,
     force_field: ForceField<R>,
@@ -47,26 +54,47 @@ pub struct Simulation<R: Real> {
 
 impl<R: Real> Simulation<R> {
     /// Hands out rank 0's atoms, whose types `type_of` numbers from 0, and computes their forces.
+    /// Their charges count if there is a `pme`.
     pub fn new(
         builder: Builder,
         model: &Model,
         atoms: &[Atom],
         type_of: impl Fn(&Atom) -> u32,
+        pme: Option<Pme<R>>,
     ) -> Result<Self> {
         let mut comm = builder.cutoff(model.potential.cutoff()).skin(model.skin).build::<R>()?;
         let (device, velocities, types) =
             (comm.device().clone(), comm.add_field("velocity")?, comm.add_ghost_field("type")?);
-        insert(&mut comm, atoms, velocities, Some((types, &type_of)))?;
+        let pme = pme
+            .map(|pme| comm.add_ghost_field("charge").map(|charges| (pme, charges)))
+            .transpose()?;
+        let screening = pme
+            .as_ref()
+            .map(|(pme, charges)| Screening { charges: *charges, parameters: *pme.parameters() });
+        let arrays = AtomArrays::on_first_rank(comm.world(), atoms);
+        let kinds: Vec<u32> = atoms[..arrays.ids.len()].iter().map(type_of).collect();
+        let particles = arrays.particles(&comm, velocities).with(types, &kinds);
+        comm.insert(screening.into_iter().fold(particles, |particles, screening| {
+            particles.with(screening.charges, &arrays.charges)
+        }))?;
 
         let kick_factors: Vec<R> =
             model.masses.iter().map(|mass| R::from_f64(0.5 * model.timestep / mass)).collect();
         let mut simulation = Self {
-            force_field: ForceField::new(&mut comm, &model.potential, types, model.skin)?,
+            force_field: ForceField::new(
+                &mut comm,
+                &model.potential,
+                types,
+                screening,
+                model.skin,
+            )?,
             kinetic: comm.add_scratch("kinetic tensor")?,
             masses: Buffer::from_slice(&device, &model.masses)?,
             kick_factors: Buffer::from_slice(&device, &kick_factors)?,
             timestep: R::from_f64(model.timestep),
             clock: Clock::start(&device),
+            long_range: Term::default(),
+            pme,
             overlap: false,
             rebuilds: 0,
             comm,
@@ -102,11 +130,13 @@ impl<R: Real> Simulation<R> {
         let (motion, tally) =
             (self.comm.sum(self.kinetic)?, self.comm.sum(self.force_field.tallies)?);
         self.clock.lap(Section::Output)?;
+        let Term { energy, virial, .. } = self.long_range;
+        let virial = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)].map(|(i, j)| virial[i][j]);
         Ok(Thermo {
-            potential: tally[0],
+            potential: tally[0] + energy,
             kinetic: 0.5 * (motion[0] + motion[1] + motion[2]),
             pressure: std::array::from_fn(|k| {
-                (motion[k] + tally[1 + k]) / self.comm.cell().volume()
+                (motion[k] + tally[1 + k] - 2.0 * virial[k]) / self.comm.cell().volume()
             }),
         })
     }
@@ -131,8 +161,30 @@ impl<R: Real> Simulation<R> {
             self.clock.lap(Section::Neighbours)?;
             self.rebuilds += 1;
         }
+        self.start_pme(must_rebuild, with_tallies)?;
         let mut pass = Pass { comm: &mut self.comm, clock: &mut self.clock, overlap: self.overlap };
-        self.force_field.compute(&mut pass, must_rebuild, with_tallies)
+        self.force_field.compute(&mut pass, must_rebuild, with_tallies)?;
+        self.finish_pme()
+    }
+
+    fn start_pme(&mut self, is_reordered: bool, with_tallies: bool) -> Result<()> {
+        let Some((pme, charges)) = &mut self.pme else { return Ok(()) };
+        let request = PmeRequest::new(self.comm.cell());
+        let (positions, charges) = self.comm.borrow((self.comm.positions(), *charges))?;
+        if is_reordered {
+            pme.set_charges(charges)?;
+        }
+        pme.start(positions, if with_tallies { request.with_energies() } else { request })?;
+        self.clock.lap(Section::Pme)
+    }
+
+    fn finish_pme(&mut self) -> Result<()> {
+        let Some((pme, _)) = &mut self.pme else { return Ok(()) };
+        self.long_range = pme.finish()?.map_or(self.long_range, |energies| energies.total);
+        let (device, forces) =
+            (self.comm.device().clone(), self.comm.borrow(Mut(self.force_field.forces))?);
+        ForceSum::new(&device).mesh(pme.forces()?).add(0..forces.owned(), forces)?;
+        self.clock.lap(Section::Pme)
     }
 
     fn kick(&mut self) -> Result<()> {
@@ -143,29 +195,5 @@ impl<R: Real> Simulation<R> {
             velocities.owned(),
             Kick { velocities, forces, types, factors: self.kick_factors.view() },
         )
-    }
-}
-
-/// A field of types, and how to find an atom's.
-pub type Types<'a> = (Field<u32>, &'a dyn Fn(&Atom) -> u32);
-
-/// Inserts the atoms on rank 0, and none on the others.
-pub fn insert<R: Real>(
-    comm: &mut Communicator<R>,
-    atoms: &[Atom],
-    velocities: Field<[R; 3]>,
-    types: Option<Types>,
-) -> Result<()> {
-    fn each<T>(atoms: &[Atom], value: impl Fn(&Atom) -> T) -> Vec<T> {
-        atoms.iter().map(value).collect()
-    }
-    let atoms = if comm.world().rank() == 0 { atoms } else { &[] };
-    let (ids, images) = (each(atoms, |atom| atom.id), each(atoms, |atom| atom.image));
-    let x = each(atoms, |atom| atom.position.map(R::from_f64));
-    let v = each(atoms, |atom| atom.velocity.map(R::from_f64));
-    let particles = NewParticles::new(&ids, &x).with(comm.images(), &images).with(velocities, &v);
-    match types {
-        Some((field, type_of)) => comm.insert(particles.with(field, &each(atoms, type_of))),
-        None => comm.insert(particles),
     }
 }

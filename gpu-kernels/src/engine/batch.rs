@@ -59,7 +59,8 @@ pub struct Batch<'a> {
     memory: PhantomData<&'a ()>,
 }
 
-impl Argument for Batch<'_> {
+// SAFETY: it is `repr(C)`, and its maker vouches for its addresses.
+unsafe impl Argument for Batch<'_> {
     fn is_on(&self, device: DeviceId) -> bool {
         self.device == device
     }

@@ -78,14 +78,34 @@ impl<R: Real> Kernel for CountEntries<'_, R> {
     }
 }
 
+argument! {
+    /// Where the items of a fill put their entries.
+    pub struct Entries<'a> {
+        pub first_entries: View<'a, u32>,
+        pub links: AtomicView<'a, u32>,
+        pub rows: AtomicView<'a, u32>,
+    }
+}
+
+impl Entries<'_> {
+    /// Takes the links of one item's row, as many as were counted.
+    #[inline(always)]
+    pub(super) fn of(&self, item: Item, row: usize) -> impl FnMut(u32) {
+        let mut entry = self.first_entries.get(item.index()) as usize;
+        move |link| {
+            self.links.store(entry, link);
+            self.rows.store(entry, row as u32);
+            entry += 1;
+        }
+    }
+}
+
 kernel! {
     pub struct FillEntries<'a, R> in "rebuild" {
         pub shell: Shell<'a, R>,
-        pub first_entries: View<'a, u32>,
         /// The link of each box of slabs.
         pub links: View<'a, u32>,
-        pub entry_links: AtomicView<'a, u32>,
-        pub entry_rows: AtomicView<'a, u32>,
+        pub entries: Entries<'a>,
     }
 }
 
@@ -95,15 +115,13 @@ impl<R: Real> Kernel for FillEntries<'_, R> {
         let (row, slabs) = (self.shell.row(item), &self.shell.slabs);
         let index = |a, b, c| (a * slabs.count[1] + b) * slabs.count[2] + c;
         let home = index(slabs.home[0], slabs.home[1], slabs.home[2]);
-        let mut entry = self.first_entries.get(item.index()) as usize;
+        let mut add = self.entries.of(item, row);
         let [along_a, along_b, along_c] = self.shell.reached(row).map(|(low, high)| low..high + 1);
         for a in along_a {
             for b in along_b.clone() {
                 for c in along_c.clone() {
                     if index(a, b, c) != home {
-                        self.entry_links.store(entry, self.links.get(index(a, b, c) as usize));
-                        self.entry_rows.store(entry, row as u32);
-                        entry += 1;
+                        add(self.links.get(index(a, b, c) as usize));
                     }
                 }
             }
@@ -117,6 +135,7 @@ kernel! {
         pub slot_links: View<'a, u32>,
         pub slot_entries: View<'a, u32>,
         pub entry_rows: View<'a, u32>,
+        /// If empty, slots get no shifts.
         pub link_shifts: View<'a, Shift>,
         pub slot_rows: ViewMut<'a, u32>,
         pub slot_shifts: ViewMut<'a, Shift>,
@@ -130,7 +149,9 @@ impl Kernel for ListSlots<'_> {
         let slot = item.index();
         let entry = self.slot_entries.get(slot) as usize;
         self.slot_rows.set(item, self.entry_rows.get(entry));
-        self.slot_shifts.set(item, self.link_shifts.get(self.slot_links.get(slot) as usize));
+        if !self.link_shifts.is_empty() {
+            self.slot_shifts.set(item, self.link_shifts.get(self.slot_links.get(slot) as usize));
+        }
         self.entry_slots.store(entry, slot as u32);
     }
 }

@@ -19,7 +19,7 @@ use self::context::Context;
 use self::driver::{address, log_failure};
 use self::event::CudaEvent;
 use self::queue::Queue;
-use super::backend::{Backend, Handle, Job, Marker, Place, Uuid};
+use super::backend::{Backend, Handle, Job, Marker, Place, RawWork, Uuid};
 use crate::{Error, Result};
 
 pub(super) fn open(ordinal: usize) -> Result<Arc<dyn Backend>> {
@@ -152,7 +152,7 @@ impl Backend for Stream {
 
     unsafe fn launch(&self, job: &Job) -> Result<()> {
         self.context.enter(|| {
-            let function = self.context.modules.function(job.module_path, job.name)?;
+            let function = self.context.modules.function(job)?;
             // SAFETY: the caller's promise. The stream is alive, and its context is current.
             unsafe { self.queue().push(self.raw, function, job) }
         })
@@ -165,6 +165,10 @@ impl Backend for Stream {
 
     fn flush(&self) -> Result<()> {
         self.in_order(|| Ok(()))
+    }
+
+    fn with_raw_stream(&self, work: RawWork) -> Result<()> {
+        self.in_order(|| work(self.raw.cast()))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -9,6 +9,7 @@ use cust::sys::{self, CUjit_option};
 use halocline_kernels::{Ptx, raw};
 
 use super::driver::check;
+use crate::device::backend::Job;
 use crate::{Error, Result};
 
 macro_rules! engine_ptx {
@@ -28,7 +29,11 @@ pub(super) struct Modules {
 
 impl Modules {
     pub fn new() -> Self {
-        let known = engine_ptx!("exchange", "measure", "order", "rebuild").map(|ptx| (ptx, None));
+        let known = engine_ptx!(
+            "exchange", "measure", "order", "rebuild", "slots", "pme", "pme4", "pme5", "pme6",
+            "pme7", "pme8"
+        )
+        .map(|ptx| (ptx, None));
         Self { known: Mutex::new(known.into()), functions: RwLock::default() }
     }
 
@@ -41,8 +46,7 @@ impl Modules {
 
     pub fn function(
         &self,
-        module_path: &'static str,
-        name: &'static str,
+        &Job { module_path, name, arguments, .. }: &Job,
     ) -> Result<sys::CUfunction> {
         let key = (module_path, name);
         if let Some(&function) =
@@ -50,12 +54,17 @@ impl Modules {
         {
             return Ok(function);
         }
-        let (crate_name, entry) = (module_path.split("::").next(), format!(".entry {name}("));
+        // The struct's size is part of the match, which catches most stale PTX.
+        let parameter = format!(" {name}_param_2[{}]", size_of_val(arguments));
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let (ptx, module) = known
-            .iter_mut()
-            .find(|(ptx, _)| Some(ptx.crate_name()) == crate_name && ptx.text().contains(&entry))
-            .ok_or(Error::MissingPtx { kernel: name, module: module_path })?;
+        let is_match = |ptx: &Ptx| {
+            Some(ptx.crate_name()) == module_path.split("::").next()
+                && ptx.text().contains(&parameter)
+        };
+        let mut matches = known.iter_mut().filter(|(ptx, _)| is_match(ptx));
+        let (Some((ptx, module)), None) = (matches.next(), matches.next()) else {
+            return Err(Error::MissingPtx { kernel: name, module: module_path });
+        };
         let module = match module {
             Some(module) => *module,
             None => *module.insert(compile(*ptx)?),

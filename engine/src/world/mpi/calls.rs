@@ -21,16 +21,12 @@ pub(super) fn check(call: &'static str, code: c_int) -> Result<()> {
     if code == ffi::MPI_SUCCESS as c_int {
         return Ok(());
     }
-    let (mut text, mut length, mut class) =
-        ([0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1], 0, code);
+    let (mut text, mut length) = ([0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1], 0);
     // SAFETY: the text has the room that MPI asks for. If this fails too, it stays empty.
-    unsafe {
-        ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut length);
-        ffi::MPI_Error_class(code, &mut class);
-    }
+    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut length) };
     let description =
         CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into();
-    Err(Error::Mpi { call, class, description })
+    Err(Error::Mpi { call, description })
 }
 
 /// Any other call before MPI's start or after its end would abort the process.
@@ -59,23 +55,8 @@ impl Request {
         Ok(Self(unsafe { request.assume_init() }))
     }
 
-    /// Whether it is complete.
-    pub fn test(&mut self) -> Result<bool> {
-        Ok(self.outcome()?.is_some())
-    }
-
-    /// For a receive of `bytes`, once it is complete: whether the message had just that size.
-    pub fn test_size(&mut self, bytes: usize) -> Result<Option<bool>> {
-        match self.outcome() {
-            Ok(status) => status.map(|status| Ok(status.bytes()? == bytes)).transpose(),
-            Err(Error::Mpi { class, .. }) if class == ffi::MPI_ERR_TRUNCATE as c_int => {
-                Ok(Some(false))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    fn outcome(&mut self) -> Result<Option<Status>> {
+    /// Its status, once it is complete.
+    pub fn test(&mut self) -> Result<Option<Status>> {
         let (mut is_complete, mut status) = (0, Status::new());
         // SAFETY: a live or null request, and valid places for the results.
         unsafe { call!(MPI_Test(&mut self.0, &mut is_complete, &mut status.0)) }?;

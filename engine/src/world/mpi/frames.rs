@@ -94,7 +94,7 @@ impl Frames {
     pub fn poll(&mut self, mut deliver: impl FnMut(usize, Call, Vec<u8>)) -> Result<()> {
         let mut index = 0;
         while let Some(frame) = self.outgoing.get_mut(index) {
-            if frame.request.test()? {
+            if frame.request.test()?.is_some() {
                 recycle(&mut self.spare, self.outgoing.swap_remove(index).bytes);
             } else {
                 index += 1;
@@ -105,7 +105,7 @@ impl Frames {
         let mut index = 0;
         while let Some(peer) = self.incoming.get(index).map(|frame| frame.peer) {
             let is_next = self.incoming[..index].iter().all(|earlier| earlier.peer != peer);
-            if !is_next || !self.incoming[index].request.test()? {
+            if !is_next || self.incoming[index].request.test()?.is_none() {
                 index += 1;
                 continue;
             }

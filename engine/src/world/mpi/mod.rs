@@ -22,14 +22,22 @@ use super::collectives::relatives;
 use super::message::{Ending, Message};
 use super::wire::Wire;
 use super::{Call, Direction, Operation, Parcel, Payload, QUEUE_ROOM, World, mismatch};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
-/// The tags that every MPI has, less the one of host messages.
-const PARCEL_TAGS: u64 = 32_767;
+/// Parcels' tags repeat after this many calls of a world, and this many worlds. Together they stay
+/// within the 32,767 tags that every MPI has.
+const TAGGED_CALLS: u64 = 2047;
+const TAGGED_WORLDS: u64 = 16;
 /// How long a world that is dropped waits for its contacts to do the same, before it leaks instead.
 const LONGEST_CLOSE: Duration = Duration::from_secs(10);
 
 impl World {
+    /// The GPU that [`gpu`](Self::gpu) will give, if the launcher tells which. Call it before MPI is
+    /// initialised, and keep the device: some CUDA-aware MPIs look for a context when they start.
+    pub fn gpu_before_mpi() -> Result<Option<Device>> {
+        site::launchers_rank_in_node().map(super::gpu_modulo_visible).transpose()
+    }
+
     /// The ranks of any intracommunicator, which is duplicated. Collective; needs the `mpi` feature.
     ///
     /// The engine neither initialises nor finalises MPI. Drop the world and its communicators before
@@ -96,7 +104,10 @@ struct MpiWire {
 }
 
 fn tag(parcel: &Parcel) -> c_int {
-    frames::TAG + 1 + (parcel.call.number % PARCEL_TAGS) as c_int
+    frames::TAG
+        + 1
+        + (parcel.call.number % TAGGED_CALLS * TAGGED_WORLDS + parcel.call.group % TAGGED_WORLDS)
+            as c_int
 }
 
 impl MpiWire {
@@ -109,7 +120,7 @@ impl MpiWire {
         if std::mem::replace(&mut self.contacts.entry(peer).or_default().has_been_told, true) {
             return Ok(());
         }
-        self.frames.send(peer, Call::new(0, Operation::Farewell, rank as u64), cause.as_bytes())
+        self.frames.send(peer, Call::about(Operation::Farewell, rank as u64), cause.as_bytes())
     }
 
     /// Whether it ended with nothing left in MPI's hands.
@@ -127,7 +138,7 @@ impl MpiWire {
             for peer in self.contacts.keys().copied().collect::<Vec<_>>() {
                 self.say_farewell(peer, &Ending::Finished)?;
             }
-            self.parcels.retain_mut(|(_, request)| !matches!(request.test(), Ok(true)));
+            self.parcels.retain_mut(|(_, request)| !matches!(request.test(), Ok(Some(_))));
             if self.frames.unsent().is_none()
                 && self.contacts.values().all(|contact| contact.has_ended)
             {
@@ -172,7 +183,7 @@ impl Wire for MpiWire {
         check_running()?;
         if self.is_moving(&|other| other.call != parcel.call && tag(other) == tag(&parcel)) {
             let what = "the number of calls while one exchange is in flight";
-            return Err(Error::Limit { what, value: PARCEL_TAGS, limit: PARCEL_TAGS - 1 });
+            return Err(Error::Limit { what, value: TAGGED_CALLS, limit: TAGGED_CALLS - 1 });
         }
         let address = parcel.memory.address_of(parcel.range.clone()).cast();
         let count = c_int::try_from(parcel.range.len()).expect("chunks are smaller");
@@ -194,17 +205,14 @@ impl Wire for MpiWire {
 
     fn advance(&mut self) -> Result<()> {
         let mut index = 0;
-        while let Some((parcel, request)) = self.parcels.get_mut(index) {
-            let fits = match parcel.direction {
-                Direction::Send => request.test()?.then_some(true),
-                Direction::Receive => request.test_size(parcel.range.len())?,
+        while let Some((_, request)) = self.parcels.get_mut(index) {
+            let Some(status) = request.test()? else {
+                index += 1;
+                continue;
             };
-            match fits.map(|fits| (fits, self.parcels.swap_remove(index).0)) {
-                Some((false, parcel)) => {
-                    return Err(mismatch(parcel.call, parcel.peer, parcel.call));
-                }
-                Some(_) => {}
-                None => index += 1,
+            let (parcel, _) = self.parcels.swap_remove(index);
+            if parcel.direction == Direction::Receive && status.bytes()? != parcel.range.len() {
+                return Err(mismatch(parcel.call, parcel.peer, parcel.call));
             }
         }
         Ok(())

@@ -29,9 +29,27 @@ pub(super) unsafe fn survey(communicator: ffi::MPI_Comm, rank: c_int) -> Result<
     Ok(Site {
         node,
         rank_in_node,
+        usual_gpu: launchers_rank_in_node().unwrap_or(rank_in_node),
         is_one_process: false,
         takes_device_memory: takes_device_pointers(),
     })
+}
+
+/// Counts all the job's processes on the node, and not just those of one sub-communicator.
+pub(super) fn launchers_rank_in_node() -> Option<usize> {
+    let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
+    // With one task to a node, Slurm has started only another launcher's daemons.
+    let slurm = || {
+        number("SLURM_LOCALID")
+            .filter(|_| number("SLURM_STEP_NUM_TASKS") > number("SLURM_STEP_NUM_NODES"))
+    };
+    let names = [
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MPI_LOCALRANKID",
+        "MV2_COMM_WORLD_LOCAL_RANK",
+        "PALS_LOCAL_RANKID",
+    ];
+    names.into_iter().find_map(number).or_else(slurm)
 }
 
 /// Only what the library says counts: to try a device pointer on one that does not would crash.

@@ -6,17 +6,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use halocline_structure::Atom;
 
-/// An atom, with its type counted from 0, and the columns that follow its position.
-pub type Row = (Atom, Vec<f64>);
-
-/// Reads `atoms.txt`, whose columns are `id type x y z` and then `extra`.
-pub fn read_atoms(folder: &Path, extra: &str, types: usize) -> Result<Vec<Row>> {
-    let path = folder.join("atoms.txt");
-    let text = std::fs::read_to_string(&path)
+/// Reads a table with these columns, of which the first is `id`: each row's id, and its other numbers.
+pub fn read(path: &Path, columns: &str) -> Result<Vec<(u64, Vec<f64>)>> {
+    let text = std::fs::read_to_string(path)
         .with_context(|| format!("could not read {}", path.display()))?;
-    let (mut lines, header) = (text.lines().zip(1..), format!("# id type x y z {extra}"));
+    let (mut lines, header) = (text.lines().zip(1..), format!("# {columns}"));
     let has_header =
         lines.next().is_some_and(|(line, _)| line.split_whitespace().eq(header.split_whitespace()));
     ensure!(has_header, "{} does not start with '{header}'", path.display());
@@ -24,15 +19,13 @@ pub fn read_atoms(folder: &Path, extra: &str, types: usize) -> Result<Vec<Row>> 
     let parse = |line: &str| {
         let words: Vec<&str> = line.split_whitespace().collect();
         ensure!(
-            words.len() == header.split_whitespace().count() - 1,
+            words.len() == columns.split_whitespace().count(),
             "it does not have the header's columns"
         );
-        let (id, kind): (u64, u32) = (words[0].parse()?, words[1].parse()?);
-        ensure!((1..=types).contains(&(kind as usize)), "type {kind} is not between 1 and {types}");
-        let mut numbers =
-            words[2..].iter().map(|word| word.parse()).collect::<Result<Vec<f64>, _>>()?;
-        let position = [numbers[0], numbers[1], numbers[2]];
-        Ok((Atom { id, kind: kind - 1, position, ..Atom::default() }, numbers.split_off(3)))
+        Ok((
+            words[0].parse()?,
+            words[1..].iter().map(|word| word.parse()).collect::<Result<_, _>>()?,
+        ))
     };
     let rows = lines.filter(|(line, _)| !line.trim().is_empty());
     rows.map(|(line, number)| {

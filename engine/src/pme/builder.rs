@@ -1,0 +1,308 @@
+//! Making a PME solver, in each of its layouts.
+
+use halocline_kernels::Real;
+
+use super::distribution::Slabs;
+use super::parameters::{balanced_spacing, beta_for, fast_size};
+use super::request::check_cell;
+use super::{Client, Cloud, Local, Phase, Pme, PmeParameters, PmeServer, PmeStages, Work};
+use crate::transfer::{Transport, TransportSettings};
+use crate::world::Operation;
+use crate::{Buffer, Cell, Device, Error, Result, Transfer, World};
+
+/// The settings of a new [`Pme`], which must be the same on every rank.
+///
+/// It needs the Coulomb constant, a [`cutoff`](Self::cutoff) or [`beta`](Self::beta), and a
+/// [`cell`](Self::cell) or [`mesh`](Self::mesh).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PmeBuilder {
+    device: Device,
+    physics: Physics,
+    host_transforms: bool,
+    own_stream: bool,
+    transport: TransportSettings,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Physics {
+    coulomb_constant: Option<f64>,
+    dielectric: f64,
+    cutoff: Option<f64>,
+    tolerance: f64,
+    beta: Option<f64>,
+    cell: Option<Cell>,
+    spacing: Option<f64>,
+    mesh: Option<[usize; 3]>,
+    order: usize,
+}
+
+/// What a rank does once some are set apart for PME.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum PmeRole<R: Real> {
+    /// It has particles.
+    Particles {
+        /// The ranks that have particles, for their [`Communicator`](crate::Communicator). They keep their numbers.
+        world: World,
+        /// Its connection to the PME ranks.
+        pme: Pme<R>,
+    },
+    /// It calls [`serve`](PmeServer::serve).
+    Server(PmeServer<R>),
+}
+
+impl Pme<f64> {
+    /// Starts the settings of a solver of either precision.
+    pub fn builder(device: &Device) -> PmeBuilder {
+        let physics = Physics {
+            coulomb_constant: None,
+            dielectric: 1.0,
+            cutoff: None,
+            tolerance: 1e-5,
+            beta: None,
+            cell: None,
+            spacing: None,
+            mesh: None,
+            order: 4,
+        };
+        PmeBuilder {
+            device: device.clone(),
+            physics,
+            host_transforms: false,
+            own_stream: false,
+            transport: TransportSettings::default(),
+        }
+    }
+}
+
+impl PmeBuilder {
+    /// `1 / (4π ε₀)`, which sets the units: 138.935458 for nm, e and kJ/mol.
+    pub fn coulomb_constant(mut self, constant: f64) -> Self {
+        self.physics.coulomb_constant = Some(constant);
+        self
+    }
+
+    /// The relative permittivity, which divides the Coulomb constant. The default is 1.
+    pub fn dielectric(mut self, constant: f64) -> Self {
+        self.physics.dielectric = constant;
+        self
+    }
+
+    /// The cutoff of the program's real-space pairs, from which beta is chosen.
+    pub fn cutoff(mut self, cutoff: f64) -> Self {
+        self.physics.cutoff = Some(cutoff);
+        self
+    }
+
+    /// The share of its energy that a pair keeps at the cutoff: `erfc(beta cutoff)`. The default is 1e-5.
+    pub fn tolerance(mut self, tolerance: f64) -> Self {
+        self.physics.tolerance = tolerance;
+        self
+    }
+
+    /// The splitting parameter, in place of one from the cutoff and the tolerance.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.physics.beta = Some(beta);
+        self
+    }
+
+    /// The cell that the mesh is chosen for. Each step names its own.
+    pub fn cell(mut self, cell: Cell) -> Self {
+        self.physics.cell = Some(cell);
+        self
+    }
+
+    /// The longest distance between mesh points along a cell vector. The default makes the mesh's
+    /// force error that of the cutoff, which is finer than most simulations need.
+    pub fn spacing(mut self, spacing: f64) -> Self {
+        self.physics.spacing = Some(spacing);
+        self
+    }
+
+    /// The points along each axis, from 2 to 16,384, in place of sizes that transform fast.
+    pub fn mesh(mut self, mesh: [usize; 3]) -> Self {
+        self.physics.mesh = Some(mesh);
+        self
+    }
+
+    /// The order of the splines, from 4 (the default) to 8.
+    pub fn order(mut self, order: usize) -> Self {
+        self.physics.order = order;
+        self
+    }
+
+    /// Transforms on the host even if the device is a GPU, which then needs no cuFFT.
+    pub fn host_transforms(self, on_host: bool) -> Self {
+        Self { host_transforms: on_host, ..self }
+    }
+
+    /// Works on a high-priority stream of its own, beside whatever the program launches between
+    /// [`start`](Pme::start) and [`finish`](Pme::finish). The default is the device's stream.
+    pub fn own_stream(self, has_own: bool) -> Self {
+        Self { own_stream: has_own, ..self }
+    }
+
+    /// As [`Builder::transfer`](crate::Builder::transfer).
+    pub fn transfer(mut self, transfer: Transfer) -> Self {
+        self.transport.transfer = transfer;
+        self
+    }
+
+    /// As [`Builder::chunk_bytes`](crate::Builder::chunk_bytes).
+    pub fn chunk_bytes(mut self, chunk_bytes: usize) -> Self {
+        self.transport.chunk_bytes = chunk_bytes;
+        self
+    }
+
+    /// As [`Builder::ranks_per_node`](crate::Builder::ranks_per_node).
+    pub fn ranks_per_node(mut self, ranks: usize) -> Self {
+        self.transport.ranks_per_node = Some(ranks);
+        self
+    }
+
+    /// A solver for this rank's particles alone.
+    pub fn build<R: Real>(self) -> Result<Pme<R>> {
+        self.build_shared(&World::alone())
+    }
+
+    /// A solver for all ranks' particles, whose mesh they split among themselves. Collective.
+    pub fn build_shared<R: Real>(self, world: &World) -> Result<Pme<R>> {
+        let (parameters, transport) = (self.agree::<R>(world, 0)?, self.connect(world)?);
+        world.guard(|| {
+            let work = Work::Local(Local::new(&transport, parameters, self.host_transforms)?);
+            self.assemble(parameters, world, transport, work)
+        })
+    }
+
+    /// Sets the last `pme_ranks` ranks apart to do the PME of the others. Collective.
+    pub fn build_dedicated<R: Real>(self, world: &World, pme_ranks: usize) -> Result<PmeRole<R>> {
+        let parameters = self.agree::<R>(world, pme_ranks)?;
+        let most = (world.size() - 1).min(parameters.mesh[0]).min(parameters.mesh[1]);
+        if !(1..=most).contains(&pme_ranks) {
+            let requirement = format!(
+                "1 to {most}: fewer than the ranks, and no more than the mesh has points along a or b"
+            );
+            return Err(Error::invalid("the number of PME ranks", pme_ranks, requirement));
+        }
+        let slabs = Slabs { first_rank: world.size() - pme_ranks, count: pme_ranks };
+        let all = world.first_ranks(world.size())?.expect("every rank is among all");
+        let (transport, senders) = (self.connect(&all)?, world.first_ranks(slabs.first_rank)?);
+        world.guard(|| match senders {
+            None => PmeServer::new(transport, parameters, slabs, self.host_transforms)
+                .map(PmeRole::Server),
+            Some(world) => {
+                let work = Work::Client(Client::new(&transport, parameters, slabs)?);
+                Ok(PmeRole::Particles {
+                    pme: self.assemble(parameters, &world, transport, work)?,
+                    world,
+                })
+            }
+        })
+    }
+
+    /// One mesh whose stages are called apart.
+    pub fn build_stages<R: Real>(self) -> Result<PmeStages<R>> {
+        PmeStages::new(
+            &self.transport.connect(&World::alone(), &self.device)?,
+            self.physics.parameters()?,
+            self.host_transforms,
+        )
+    }
+
+    fn agree<R: Real>(&self, world: &World, pme_ranks: usize) -> Result<PmeParameters> {
+        world.agree(
+            Operation::Build,
+            &[
+                ("the precision", &R::KIND),
+                ("the PME settings", &self.physics),
+                ("the PME ranks", &pme_ranks),
+            ],
+        )?;
+        self.physics.parameters()
+    }
+
+    fn connect(&self, world: &World) -> Result<Transport> {
+        let stream = if self.own_stream {
+            world.guard(|| self.device.urgent_stream())?
+        } else {
+            self.device.clone()
+        };
+        self.transport.connect(world, &stream)
+    }
+
+    fn assemble<R: Real>(
+        &self,
+        parameters: PmeParameters,
+        senders: &World,
+        transport: Transport,
+        work: Work<R>,
+    ) -> Result<Pme<R>> {
+        let device = self.device.clone();
+        let events = if self.own_stream { Some([device.event()?, device.event()?]) } else { None };
+        let (cloud, partial_moments, senders) =
+            (Cloud::new(&transport.device)?, Buffer::new(&device, 0)?, senders.clone());
+        Ok(Pme {
+            parameters,
+            device,
+            senders,
+            work,
+            cloud,
+            transport,
+            events,
+            moments: Vec::new(),
+            partial_moments,
+            attempts: 0,
+            phase: Phase::Idle,
+        })
+    }
+}
+
+impl Physics {
+    fn parameters(&self) -> Result<PmeParameters> {
+        let lengths = [
+            ("the Coulomb constant", self.coulomb_constant),
+            ("the dielectric constant", Some(self.dielectric)),
+            ("the cutoff", self.cutoff),
+            ("beta", self.beta),
+            ("the mesh spacing", self.spacing),
+        ];
+        if let Some((name, Some(value))) = lengths
+            .into_iter()
+            .find(|(_, value)| value.is_some_and(|x| !(x.is_finite() && x > 0.0)))
+        {
+            return Err(Error::invalid(name, value, "positive and finite"));
+        }
+        if !(1e-16..1.0).contains(&self.tolerance) {
+            return Err(Error::invalid(
+                "the tolerance",
+                self.tolerance,
+                "at least 1e-16 and below 1",
+            ));
+        }
+        if !(4..=8).contains(&self.order) {
+            return Err(Error::invalid("the order", self.order, "4 to 8"));
+        }
+        self.cell.iter().try_for_each(check_cell)?;
+
+        let coulomb =
+            self.coulomb_constant.ok_or(Error::missing("the Coulomb constant"))? / self.dielectric;
+        let beta = self
+            .beta
+            .or(self.cutoff.map(|cutoff| beta_for(cutoff, self.tolerance)))
+            .ok_or(Error::missing("the cutoff or beta"))?;
+        let mesh = match (self.mesh, self.cell) {
+            (Some(mesh), _) => mesh,
+            (None, None) => return Err(Error::missing("the cell or the mesh")),
+            (None, Some(cell)) => {
+                let cutoff = self.cutoff.unwrap_or(beta_for(1.0, self.tolerance) / beta);
+                let spacing =
+                    self.spacing.unwrap_or_else(|| balanced_spacing(beta, cutoff, self.order));
+                cell.vectors()
+                    .map(|vector| fast_size(nalgebra::Vector3::from(vector).norm() / spacing))
+            }
+        };
+        let parameters = PmeParameters { mesh, order: self.order, beta, coulomb };
+        parameters.validate().map(|()| parameters)
+    }
+}

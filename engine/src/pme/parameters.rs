@@ -1,0 +1,143 @@
+//! What defines a mesh's result, and how it is chosen.
+
+use std::f64::consts::PI;
+
+use halocline_kernels::Real;
+use halocline_kernels::engine::pme::stencil::Spline;
+
+use crate::error::check_limit;
+use crate::{Error, Result};
+
+/// The most points along one axis.
+const MAX_SIZE: usize = 16_384;
+
+/// Calls a function with the order as a constant.
+macro_rules! with_order {
+    ($order:expr, $name:ident => $body:expr) => {
+        with_order!(@ $order, $name, $body, 4 5 6 7 8)
+    };
+    (@ $order:expr, $name:ident, $body:expr, $($each:literal)*) => {
+        match $order {
+            $($each => {
+                const $name: usize = $each;
+                $body
+            })*
+            _ => unreachable!("the order has been validated"),
+        }
+    };
+}
+pub(super) use with_order;
+
+/// The numbers that define the result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PmeParameters {
+    /// The points along a, b and c.
+    pub mesh: [usize; 3],
+    /// The points that a particle touches along each axis.
+    pub order: usize,
+    /// The splitting parameter, an inverse length.
+    pub beta: f64,
+    /// The Coulomb constant over the dielectric constant, which pair terms need too.
+    pub coulomb: f64,
+}
+
+impl PmeParameters {
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.mesh.iter().any(|&size| size < 2) {
+            return Err(Error::invalid("the mesh", self.mesh, "at least 2 along each axis"));
+        }
+        self.mesh
+            .iter()
+            .try_for_each(|&size| check_limit("the mesh points along one axis", size, MAX_SIZE))
+    }
+
+    /// The reals in a line along c, which leave room for its transform.
+    pub(super) fn line_length(&self) -> usize {
+        2 * (self.mesh[2] / 2 + 1)
+    }
+
+    /// The squared magnitude of the spline's transform at each index of an axis, which is 1 at 0.
+    pub fn moduli(&self, axis: usize) -> Vec<f64> {
+        let size = self.mesh[axis];
+        let weights = with_order!(self.order, N => Spline::<f64, N>::at(0.0).weights.to_vec());
+        let modulus = |index: usize| {
+            let terms = weights.iter().enumerate().map(|(k, weight)| {
+                (weight, (2.0 * PI * (index * k % size) as f64 / size as f64).sin_cos())
+            });
+            let (sine, cosine) = terms.fold((0.0, 0.0), |(s, c), (weight, (sin, cos))| {
+                (s + weight * sin, c + weight * cos)
+            });
+            sine * sine + cosine * cosine
+        };
+        // An odd order cannot represent the Nyquist wave.
+        let vanishes = |index: usize| self.order % 2 == 1 && 2 * index == size;
+        (0..size)
+            .map(|index| {
+                if vanishes(index) {
+                    (modulus(index - 1) + modulus(index + 1)) / 2.0
+                } else {
+                    modulus(index)
+                }
+            })
+            .collect()
+    }
+}
+
+/// Where a rising function reaches a value.
+fn solve(rising: impl Fn(f64) -> f64, value: f64, [mut low, mut high]: [f64; 2]) -> f64 {
+    for _ in 0..60 {
+        let middle = (low + high) / 2.0;
+        (low, high) = if rising(middle) < value { (middle, high) } else { (low, middle) };
+    }
+    high
+}
+
+/// The beta at which a pair at the cutoff keeps `tolerance` of its energy.
+pub(super) fn beta_for(cutoff: f64, tolerance: f64) -> f64 {
+    solve(|x| -Real::erfc(x), -tolerance, [0.0, 30.0]) / cutoff
+}
+
+/// The spacing at which the mesh's force error equals that of the real-space cutoff.
+///
+/// For charges at random places, both mean square errors are `(Σq²)² / (N V)` times a factor. In real
+/// space that is `4 exp(-2 β² r²) / r`. On the mesh it comes from the nearest aliases of each wave.
+/// That leaves out a charge's force on itself, which matters only where few are within the cutoff.
+pub(super) fn balanced_spacing(beta: f64, cutoff: f64, order: usize) -> f64 {
+    const STEPS: usize = 48;
+    // In units of beta.
+    let mesh_error = |spacing: f64| {
+        let (period, midpoints) =
+            (2.0 * PI / spacing, || (0..STEPS).map(|step| (step as f64 + 0.5) / STEPS as f64));
+        let longest = (period / 2.0).min(12.0);
+        let integrand = |k: f64, cosine: f64| {
+            let alias = |shift: f64| {
+                (k * cosine / (k * cosine + shift)).powi(2 * order as i32)
+                    * (2.0 * k * (k + cosine * shift) + shift * shift)
+            };
+            (-k * k / 2.0).exp() / (k * k) * (alias(period) + alias(-period))
+        };
+        let sum: f64 = midpoints()
+            .flat_map(|k| midpoints().map(move |cosine| integrand(k * longest, cosine)))
+            .sum();
+        24.0 * sum * longest / (STEPS * STEPS) as f64
+    };
+    let reach = beta * cutoff;
+    solve(mesh_error, 4.0 * (-2.0 * reach * reach).exp() / reach, [1e-4, 1.0]) / beta
+}
+
+/// The least even size from `wanted` on with no prime factor above 7, which transforms fast.
+pub(super) fn fast_size(wanted: f64) -> usize {
+    let is_fast = |&size: &usize| {
+        let strip = |mut rest: usize, prime: usize| {
+            while rest.is_multiple_of(prime) {
+                rest /= prime;
+            }
+            rest
+        };
+        size.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(size, strip) == 1
+    };
+    // A length that is a whole number of spacings must not round up to the next.
+    let least = ((wanted * (1.0 - 1e-12)).ceil() as usize).max(8);
+    (least..=MAX_SIZE).find(is_fast).unwrap_or(least)
+}

@@ -1,0 +1,111 @@
+//! What one step is to compute.
+
+use bytemuck::{Pod, Zeroable};
+use halocline_kernels::engine::pme::stencil::MeshMap;
+
+use super::{Moments, PmeParameters};
+use crate::{Cell, Error, Result};
+
+/// One step's cell and lambda, and whether energies are wanted. It must be equal on all ranks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct PmeRequest {
+    cell: Cell,
+    lambda: f64,
+    wants_energies: bool,
+}
+
+impl PmeRequest {
+    /// Forces alone, in a cell that is periodic along every axis. It may differ at each step.
+    pub fn new(cell: Cell) -> Self {
+        Self { cell, lambda: 0.0, wants_energies: false }
+    }
+
+    /// Mixes two charge states as `(1 - lambda) A + lambda B`, from one mesh for each.
+    pub fn lambda(self, lambda: f64) -> Self {
+        Self { lambda, ..self }
+    }
+
+    /// Asks for the energy, the virial and dV/dlambda too.
+    pub fn with_energies(self) -> Self {
+        Self { wants_energies: true, ..self }
+    }
+}
+
+pub(super) fn check_cell(cell: &Cell) -> Result<()> {
+    cell.validate()?;
+    if cell.periodic() != [true; 3] {
+        return Err(Error::invalid(
+            "the periodicity of the cell",
+            cell.periodic(),
+            "true along every axis for PME",
+        ));
+    }
+    Ok(())
+}
+
+/// A valid request, with what a rank that has no particles of its own must know of the charges.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Step {
+    origin: [f64; 3],
+    vectors: [[f64; 3]; 3],
+    lambda: f64,
+    /// Each state's factor from charge to fixed point.
+    pub scales: [f64; 2],
+    attempt: u64,
+    states: u32,
+    wants_energies: u32,
+}
+
+impl Step {
+    pub fn new(
+        PmeRequest { cell, lambda, wants_energies }: PmeRequest,
+        moments: &[Moments],
+        attempt: u64,
+    ) -> Result<Self> {
+        check_cell(&cell)?;
+        if !lambda.is_finite() || (moments.len() == 1 && lambda != 0.0) {
+            return Err(Error::invalid(
+                "lambda",
+                lambda,
+                "finite, and 0 unless there are two charge states",
+            ));
+        }
+        Ok(Self {
+            origin: cell.origin(),
+            vectors: cell.vectors(),
+            lambda,
+            scales: [0, 1].map(|state| moments.get(state).map_or(1.0, |moments| moments.scale)),
+            attempt,
+            states: moments.len() as u32,
+            wants_energies: wants_energies.into(),
+        })
+    }
+
+    pub fn cell(&self) -> Cell {
+        Cell::triclinic(self.vectors).with_origin(self.origin)
+    }
+
+    pub fn states(&self) -> usize {
+        (self.states as usize).min(2)
+    }
+
+    pub fn weight(&self, state: usize) -> f64 {
+        [1.0 - self.lambda, self.lambda][state]
+    }
+
+    pub fn wants_energies(&self) -> bool {
+        self.wants_energies != 0
+    }
+
+    pub fn map(&self, parameters: &PmeParameters) -> MeshMap {
+        let frame = self.cell().frame();
+        MeshMap {
+            origin: self.origin,
+            reciprocal: [0, 1, 2].map(|axis| frame.normals[axis].map(|x| x / frame.extents[axis])),
+            size: parameters.mesh.map(|size| size as u32),
+            order: parameters.order as u32,
+        }
+    }
+}

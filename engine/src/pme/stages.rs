@@ -1,0 +1,151 @@
+//! The stages of PME one by one.
+
+use std::fmt;
+
+use halocline_kernels::{Real, View, ViewMut};
+
+use super::convolution::Convolution;
+use super::distribution::Slabs;
+use super::mesh::{Bins, Mesh, Sources};
+use super::transform::Direction;
+use super::{Energies, Moments, PmeParameters, PmeRequest, Step, Term, check_rows, cloud};
+use crate::error::check_length;
+use crate::transfer::Transport;
+use crate::{Buffer, Cell, Device, Result, World};
+
+/// One mesh on one rank, whose stages can be tested and timed apart. A step is
+/// [`spread`](Self::spread), [`transform`](Self::transform), [`solve`](Self::solve),
+/// [`transform_back`](Self::transform_back) and [`gather`](Self::gather).
+pub struct PmeStages<R: Real> {
+    world: World,
+    device: Device,
+    parameters: PmeParameters,
+    mesh: Mesh<R>,
+    convolution: Convolution<R>,
+    bins: Bins,
+    charges: Buffer<R>,
+    moments: Moments,
+}
+
+impl<R: Real> PmeStages<R> {
+    pub(super) fn new(
+        transport: &Transport,
+        parameters: PmeParameters,
+        on_host: bool,
+    ) -> Result<Self> {
+        let (mesh, convolution) = Convolution::with_mesh(
+            transport,
+            parameters,
+            Slabs { first_rank: 0, count: 1 },
+            on_host,
+        )?;
+        let (world, device) = (transport.world.clone(), transport.device.clone());
+        let (bins, charges, moments) = (
+            Bins::new(&device)?,
+            Buffer::new(&device, 0)?,
+            Moments { net: 0.0, squares: 0.0, scale: 1.0 },
+        );
+        Ok(Self { world, device, parameters, mesh, convolution, bins, charges, moments })
+    }
+
+    /// The mesh, order and beta that were given or chosen.
+    pub fn parameters(&self) -> &PmeParameters {
+        &self.parameters
+    }
+
+    /// As [`Pme::set_charges`](crate::Pme::set_charges).
+    pub fn set_charges(&mut self, charges: View<R>) -> Result<()> {
+        cloud::check_count(charges.owned())?;
+        check_rows(&self.device, "set_charges", "charges", &charges, charges.owned())?;
+        self.moments = Moments::of_all_ranks(
+            &self.world,
+            &self.device,
+            &mut Buffer::new(&self.device, 0)?,
+            &[charges],
+        )?[0];
+        self.charges.array_mut().copy_from(&self.device, charges.owned_rows())
+    }
+
+    /// Replaces the mesh by the charges. A particle at `u = mesh × s` touches the points from `floor(u)` upwards.
+    pub fn spread(&mut self, cell: Cell, positions: View<[R; 3]>) -> Result<()> {
+        let step = self.step(PmeRequest::new(cell))?;
+        self.mesh.spread(&step, sources(&self.charges, &self.device, positions)?, &mut self.bins)
+    }
+
+    /// Replaces the mesh by its half spectrum, which is not normalised.
+    pub fn transform(&mut self) -> Result<()> {
+        self.convolution.transform_slab(&mut self.mesh.states[0].values, Direction::Forward)
+    }
+
+    /// Multiplies the spectrum by the influence function, and gives the mesh's term if it is wanted.
+    pub fn solve(&mut self, request: PmeRequest) -> Result<Option<Term>> {
+        let step = self.step(request)?;
+        self.convolution.solve(&step, 0, &mut self.mesh.states[0].values)?;
+        let tallies = step
+            .wants_energies()
+            .then(|| self.convolution.tallies(&step, &mut self.mesh))
+            .transpose()?;
+        Ok(tallies
+            .map(|tallies| Energies::new(&self.parameters, &step, &[self.moments], tallies).mesh))
+    }
+
+    /// The way back from [`transform`](Self::transform), which is not normalised either.
+    pub fn transform_back(&mut self) -> Result<()> {
+        self.convolution.transform_slab(&mut self.mesh.states[0].values, Direction::Backward)
+    }
+
+    /// Writes the force on each charge, from the mesh as its potential.
+    pub fn gather(
+        &mut self,
+        cell: Cell,
+        positions: View<[R; 3]>,
+        mut forces: ViewMut<[R; 3]>,
+    ) -> Result<()> {
+        let step = self.step(PmeRequest::new(cell))?;
+        check_rows(&self.device, "gather", "forces", &forces.as_view(), self.charges.len())?;
+        // The positions need not be those that were spread.
+        self.bins.clear()?;
+        self.mesh.gather(
+            &step,
+            sources(&self.charges, &self.device, positions)?,
+            &mut self.bins,
+            forces,
+        )
+    }
+
+    /// The mesh or spectrum. Lines along c follow each other with b running faster than a. Each has
+    /// `mesh[2] / 2 + 1` complex numbers, or `mesh[2]` real ones and then padding.
+    pub fn read(&self) -> Result<Vec<R>> {
+        self.mesh.states[0].values.read(0..self.mesh.lines())
+    }
+
+    /// Replaces what [`read`](Self::read) gives.
+    pub fn write(&mut self, values: &[R]) -> Result<()> {
+        check_length(
+            "write",
+            "mesh",
+            values.len(),
+            self.mesh.lines() * self.parameters.line_length(),
+        )?;
+        self.mesh.states[0].values.write(0, values)
+    }
+
+    fn step(&self, request: PmeRequest) -> Result<Step> {
+        Step::new(request, &[self.moments], 0)
+    }
+}
+
+fn sources<'a, R: Real>(
+    charges: &'a Buffer<R>,
+    device: &Device,
+    positions: View<'a, [R; 3]>,
+) -> Result<Sources<'a, R>> {
+    check_rows(device, "PME", "positions", &positions, charges.len())?;
+    Ok(Sources { positions: positions.owned_rows(), charges: [charges.view(), View::empty()] })
+}
+
+impl<R: Real> fmt::Debug for PmeStages<R> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "PmeStages({:?} on {})", self.parameters, self.device)
+    }
+}

@@ -1,0 +1,176 @@
+//! Between the particles' order and a pair kernel's own: positions one way, and all forces the other.
+
+use std::fmt;
+use std::ops::Range;
+
+use halocline_kernels::engine::slots::{FillSlots, InvertSlots, ReduceForces};
+use halocline_kernels::{Numeric, Real, View, ViewMut};
+
+use crate::device::Flag;
+use crate::error::check_length;
+use crate::{Buffer, Device, Error, Result};
+
+/// Each particle's slot in a pair kernel's own layout. Slots that no particle has are padding.
+pub struct SlotMap {
+    device: Device,
+    slots: Buffer<u32>,
+    occupants: Buffer<u32>,
+    invalid: Flag,
+}
+
+/// What a force reduction adds up: `f[i] = (f[i] if accumulating) + pair[slot[i]] + mesh[i]`, in one kernel.
+///
+/// ```
+/// # use halocline::{Buffer, Device, ForceSum, SlotMap};
+/// let device = Device::cpu();
+/// let mut map = SlotMap::new(&device)?;
+/// map.set(Buffer::from_slice(&device, &[2, 0])?.view(), 3)?;
+/// let pair = Buffer::from_slice(&device, &[[1.0f32; 4], [9.0; 4], [2.0; 4]])?;
+/// let mesh = Buffer::from_slice(&device, &[[0.5; 3]; 2])?;
+/// let mut forces = Buffer::new(&device, 2)?;
+/// ForceSum::new(&device).pair(&map, pair.view()).mesh(mesh.view()).write(0..2, forces.view_mut())?;
+/// assert_eq!(forces.read()?, [[2.5; 3], [1.5; 3]]);
+/// # Ok::<(), halocline::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct ForceSum<'a, R> {
+    device: &'a Device,
+    pair: Option<(&'a SlotMap, View<'a, R>)>,
+    mesh: Option<View<'a, [R; 3]>>,
+}
+
+impl SlotMap {
+    /// A map of no particles.
+    pub fn new(device: &Device) -> Result<Self> {
+        let (slots, occupants, invalid) =
+            (Buffer::new(device, 0)?, Buffer::new(device, 0)?, Flag::new(device)?);
+        Ok(Self { device: device.clone(), slots, occupants, invalid })
+    }
+
+    /// Takes a copy of each particle's slot, after a rebuild. It checks, this once, that each is below
+    /// `slot_count` and that none is taken twice; if not, the map is left empty. It waits for the device.
+    pub fn set(&mut self, slots: View<u32>, slot_count: usize) -> Result<()> {
+        self.device.check_owns("SlotMap::set", &slots)?;
+        check_length("SlotMap::set", "slots", slots.len() * slots.width(), slots.len())?;
+        let outcome = self.invert(slots, slot_count);
+        if outcome.is_err() {
+            self.slots.resize(0)?;
+            self.occupants.resize(0)?;
+        }
+        outcome
+    }
+
+    fn invert(&mut self, slots: View<u32>, slot_count: usize) -> Result<()> {
+        self.occupants.renew(slot_count)?;
+        self.occupants.zero()?;
+        let (copy, occupants) =
+            (self.slots.renew(slots.len())?, self.occupants.view_mut().atomic());
+        self.device.launch(
+            slots.len(),
+            InvertSlots { slots, copy, occupants, invalid: self.invalid.view() },
+        )?;
+        if !self.invalid.take()? {
+            return Ok(());
+        }
+        let mut is_taken = vec![false; slot_count];
+        let mut is_bad = |slot: u32| {
+            is_taken.get_mut(slot as usize).is_none_or(|taken| std::mem::replace(taken, true))
+        };
+        let (row, slot) = self
+            .slots
+            .read()?
+            .into_iter()
+            .enumerate()
+            .find(|&(_, slot)| is_bad(slot))
+            .expect("the kernel found one");
+        Err(Error::InvalidSlot { row, slot, slot_count })
+    }
+
+    /// Writes x, y, z and the charge (or 0) of some particles to their slots, and `padding` to the
+    /// slots that have none. The slots of other particles are left as they are.
+    pub fn fill<R: Real>(
+        &self,
+        rows: Range<usize>,
+        positions: View<[R; 3]>,
+        charges: Option<View<R>>,
+        padding: [R; 4],
+        slots: ViewMut<[R; 4]>,
+    ) -> Result<()> {
+        check_length("fill", "slots", slots.len(), self.occupants.len())?;
+        let lengths = [
+            ("the slot map", self.slots.len()),
+            ("positions", positions.len()),
+            ("charges", charges.map_or(rows.end, |q| q.len())),
+        ];
+        lengths.into_iter().try_for_each(|(array, len)| check_covers("fill", array, len, &rows))?;
+        let (occupants, rows, charges) = (
+            self.occupants.view(),
+            [rows.start, rows.end].map(|row| row as u32),
+            charges.unwrap_or(View::empty()),
+        );
+        self.device
+            .launch(slots.len(), FillSlots { occupants, rows, positions, charges, padding, slots })
+    }
+}
+
+impl<'a, R: Real> ForceSum<'a, R> {
+    /// A sum of nothing.
+    pub fn new(device: &'a Device) -> Self {
+        Self { device, pair: None, mesh: None }
+    }
+
+    /// Adds a pair kernel's forces, which are the first three numbers of each slot's row.
+    pub fn pair<T: Numeric<Scalar = R>>(self, map: &'a SlotMap, forces: View<'a, T>) -> Self {
+        Self { pair: Some((map, forces.scalars())), ..self }
+    }
+
+    /// Adds forces of the owned particles that are in their order, such as
+    /// [`Pme::forces`](crate::Pme::forces). The device is ordered after those with no wait on the host.
+    pub fn mesh(self, forces: View<'a, [R; 3]>) -> Self {
+        Self { mesh: Some(forces.owned_rows()), ..self }
+    }
+
+    /// Overwrites the forces of some particles, owned or ghost, with the sum.
+    pub fn write(self, rows: Range<usize>, forces: ViewMut<[R; 3]>) -> Result<()> {
+        self.reduce(rows, forces, false)
+    }
+
+    /// Adds the sum to their forces.
+    pub fn add(self, rows: Range<usize>, forces: ViewMut<[R; 3]>) -> Result<()> {
+        self.reduce(rows, forces, true)
+    }
+
+    fn reduce(self, rows: Range<usize>, forces: ViewMut<[R; 3]>, accumulates: bool) -> Result<()> {
+        const NAME: &str = "a force reduction";
+        check_covers(NAME, "forces", forces.len(), &rows)?;
+        if let Some((map, pair)) = self.pair {
+            check_covers(NAME, "the slot map", map.slots.len(), &rows)?;
+            check_length(NAME, "pair forces", pair.len(), map.occupants.len())?;
+            check_covers(NAME, "a row of the pair forces", pair.width(), &(0..3))?;
+        }
+        if let Some(mesh) = self.mesh {
+            check_covers(NAME, "mesh forces", mesh.len(), &(0..rows.end.min(forces.owned())))?;
+        }
+        let (slots, pair) = self
+            .pair
+            .map_or((View::empty(), View::empty()), |(map, pair)| (map.slots.view(), pair));
+        let (mesh, accumulates) = (self.mesh.unwrap_or(View::empty()), accumulates.into());
+        self.device.launch_range(rows, ReduceForces { slots, pair, mesh, accumulates, forces })
+    }
+}
+
+fn check_covers(
+    operation: &'static str,
+    array: &str,
+    len: usize,
+    rows: &Range<usize>,
+) -> Result<()> {
+    check_length(operation, array, len, len.max(rows.end))
+}
+
+impl fmt::Debug for SlotMap {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "SlotMap({} particles in {} slots)", self.slots.len(), self.occupants.len())
+    }
+}

@@ -1,0 +1,195 @@
+//! Parcels under way, and the one way in which a rank waits.
+
+use std::time::Instant;
+
+use super::message::Ending;
+use super::{Call, Direction, Parcel, State, World, mismatch};
+use crate::{Error, Event, Result};
+
+/// What a parcel waits for before it starts.
+pub(super) enum Gate {
+    /// The device has filled it.
+    Filled(Event),
+    /// The peer has shown that it is in the same call. Otherwise a longer message could match the
+    /// receive, for which some MPIs abort the process.
+    Announced,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    Message(usize),
+    /// Bytes on their way to or from a rank, which arrive even if it has finished.
+    Delivery(usize),
+    /// Which may in turn be waiting for a peer's.
+    OwnDevice,
+}
+
+impl World {
+    /// Starts a parcel during any later wait: a send once `filled` is reached, and a receive once the
+    /// peer's next message has come. The events of one call must be reached in the order of posting.
+    ///
+    /// # Safety
+    /// Nothing else uses the range of a receive until it is complete, and nothing writes that of a
+    /// send from its event until the peer has received it. Between threads it is host memory.
+    pub(crate) unsafe fn post(&self, parcel: Parcel, filled: &Event) {
+        let mut state = self.state.borrow_mut();
+        let is_send = parcel.direction == Direction::Send;
+        state.messages_sent += u64::from(is_send);
+        state
+            .gated
+            .push((parcel, if is_send { Gate::Filled(filled.clone()) } else { Gate::Announced }));
+    }
+
+    /// Whether a rank's next message in a call has come.
+    pub(crate) fn has_message(&self, call: Call, from: usize) -> bool {
+        self.state.borrow().has_message(call, from)
+    }
+
+    /// Whether all parcels of a call from one peer have come.
+    pub(crate) fn has_received(&self, call: Call, peer: usize) -> bool {
+        let is_awaited = |parcel: &Parcel| {
+            parcel.call == call && parcel.peer == peer && parcel.direction == Direction::Receive
+        };
+        let state = self.state.borrow();
+        !state.is_gated(is_awaited) && !state.wire.is_moving(&is_awaited)
+    }
+
+    /// Waits until the parcels of one call and peer that pass a test are complete.
+    pub(crate) fn complete(
+        &self,
+        call: Call,
+        peer: usize,
+        test: impl Fn(&Parcel) -> bool,
+    ) -> Result<()> {
+        let is_awaited =
+            |parcel: &Parcel| parcel.call == call && parcel.peer == peer && test(parcel);
+        self.wait(call, Awaited::OwnDevice, |state| {
+            Ok((!state.is_gated(is_awaited)).then_some(()))
+        })?;
+        self.wait(call, Awaited::Delivery(peer), |state| {
+            Ok((!state.wire.is_moving(&is_awaited)).then_some(()))
+        })
+    }
+
+    /// Waits for this rank's own device, and keeps messages moving meanwhile.
+    pub(crate) fn await_event(&self, call: Call, event: &Event) -> Result<()> {
+        self.wait(call, Awaited::OwnDevice, |_| Ok(event.is_reached()?.then_some(())))
+    }
+
+    /// Moves messages and parcels along, without waiting.
+    pub(crate) fn progress(&self) -> Result<()> {
+        self.state.borrow_mut().progress()
+    }
+
+    /// For a caller that waits for any of several things, and has found none after a
+    /// [`progress`](Self::progress): fails if one can never come, and else rests a moment.
+    pub(crate) fn idle(
+        &self,
+        call: Call,
+        awaited: impl IntoIterator<Item = Awaited>,
+        since: Instant,
+    ) -> Result<()> {
+        self.state.borrow_mut().idle(call, awaited, since)
+    }
+
+    pub(super) fn wait<T>(
+        &self,
+        call: Call,
+        awaited: Awaited,
+        mut outcome: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let state = &mut *self.state.borrow_mut();
+        if let Some(value) = outcome(state)? {
+            return Ok(value);
+        }
+        let since = Instant::now();
+        loop {
+            state.progress()?;
+            if let Some(value) = outcome(state)? {
+                return Ok(value);
+            }
+            state.idle(call, [awaited], since)?;
+        }
+    }
+}
+
+impl State {
+    fn has_message(&self, call: Call, from: usize) -> bool {
+        self.arrived.iter().any(|message| message.from == from && message.call == call)
+    }
+
+    fn is_gated(&self, test: impl Fn(&Parcel) -> bool) -> bool {
+        self.gated.iter().any(|(parcel, _)| test(parcel))
+    }
+
+    fn progress(&mut self) -> Result<()> {
+        self.wire.poll(&mut self.arrived)?;
+        self.loans.settle(&mut self.arrived);
+        // Asking the driver is slow, so each call stops at its first event that is not reached.
+        let (mut index, mut stalled_call, mut reached) = (0, None, None::<Event>);
+        while let Some((parcel, gate)) = self.gated.get(index) {
+            let is_open = match gate {
+                Gate::Announced => self.has_message(parcel.call, parcel.peer),
+                Gate::Filled(_) if stalled_call == Some(parcel.call) => false,
+                Gate::Filled(event)
+                    if reached.as_ref().is_some_and(|reached| reached.is(event))
+                        || event.is_reached()? =>
+                {
+                    reached = Some(event.clone());
+                    true
+                }
+                Gate::Filled(_) => {
+                    stalled_call = Some(parcel.call);
+                    false
+                }
+            };
+            if is_open {
+                // SAFETY: the promise of whoever posted it.
+                unsafe { self.wire.start(self.gated.remove(index).0) }?;
+            } else {
+                index += 1;
+            }
+        }
+        self.wire.advance()
+    }
+
+    fn idle(
+        &mut self,
+        call: Call,
+        awaited: impl IntoIterator<Item = Awaited>,
+        since: Instant,
+    ) -> Result<()> {
+        if let Some(message) = self
+            .arrived
+            .iter()
+            .find(|message| message.call.is_beside(&call) && message.call != call)
+        {
+            return Err(mismatch(call, message.from, message.call));
+        }
+        let (waited, operation, deadline) = (since.elapsed(), call.name(), self.deadline);
+        let mut is_busy = self.gated.iter().any(|(_, gate)| matches!(gate, Gate::Filled(_)));
+        for awaited in awaited {
+            let rank = match awaited {
+                Awaited::Message(rank) | Awaited::Delivery(rank) => rank,
+                Awaited::OwnDevice => self.rank,
+            };
+            match (self.wire.ending(rank), awaited) {
+                (Some(Ending::Failed { rank, cause }), _) => {
+                    return Err(Error::RankFailed { rank, cause });
+                }
+                (Some(Ending::Finished), Awaited::Message(_)) => {
+                    return Err(Error::RankEnded { rank, operation });
+                }
+                (_, Awaited::OwnDevice) if waited > deadline => {
+                    return Err(Error::DeviceDeadline { rank, operation, deadline });
+                }
+                _ if waited > deadline => {
+                    return Err(Error::Deadline { rank, operation, deadline });
+                }
+                _ => is_busy |= awaited == Awaited::OwnDevice,
+            }
+        }
+        self.wire.rest(waited, is_busy);
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Times PME, whole and stage by stage.
+
+use std::collections::HashMap;
+
+use halocline::{Buffer, Cell, Communicator, Pme, PmeBuilder, PmeRequest, Real, Result};
+use halocline_structure::Structure;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+
+use crate::operations::{Bench, Figures};
+
+/// A copy of a rank's owned particles.
+pub struct Sample<R> {
+    cell: Cell,
+    positions: Buffer<[R; 3]>,
+    charges: Buffer<R>,
+}
+
+impl<R: Real> Sample<R> {
+    pub fn of(comm: &Communicator<R>, structure: &Structure, shuffle: bool) -> Result<Self> {
+        let charges: HashMap<u64, f64> =
+            structure.atoms.iter().map(|atom| (atom.id, atom.charge)).collect();
+        let charges = comm.read_owned(comm.ids())?.into_iter().map(|id| R::from_f64(charges[&id]));
+        let mut particles =
+            Vec::from_iter(comm.read_owned(comm.positions())?.into_iter().zip(charges));
+        if shuffle {
+            particles.shuffle(&mut StdRng::seed_from_u64(1));
+        }
+        let (device, (positions, charges)): (_, (Vec<_>, Vec<_>)) =
+            (comm.device(), particles.into_iter().unzip());
+        Ok(Self {
+            cell: comm.cell(),
+            positions: Buffer::from_slice(device, &positions)?,
+            charges: Buffer::from_slice(device, &charges)?,
+        })
+    }
+
+    pub fn time_whole(&self, bench: &mut Bench<R>, pme: &mut Pme<R>) -> Result<Figures> {
+        pme.set_charges(self.charges.view())?;
+        let time = bench.timer.batched(&mut bench.comm, |_| {
+            pme.compute(self.positions.view(), PmeRequest::new(self.cell)).map(drop)
+        })?;
+        Ok((time, vec![("mesh_points", pme.parameters().mesh.iter().product::<usize>() as f64)]))
+    }
+
+    pub fn time_stages(
+        &self,
+        Bench { comm, timer, .. }: &mut Bench<R>,
+        builder: PmeBuilder,
+    ) -> Result<Figures> {
+        let (mut stages, mut forces) =
+            (builder.build_stages::<R>()?, Buffer::new(comm.device(), self.positions.len())?);
+        stages.set_charges(self.charges.view())?;
+        let spread = timer.batched(comm, |_| stages.spread(self.cell, self.positions.view()))?;
+        let gather = timer.batched(comm, |_| {
+            stages.gather(self.cell, self.positions.view(), forces.view_mut())
+        })?;
+        // Repeating these alone would take the mesh to infinity or zero, so each is what it adds to the step so far.
+        let mut so_far = |solves: bool| {
+            timer.batched(comm, |_| {
+                stages.spread(self.cell, self.positions.view())?;
+                stages.transform()?;
+                solves.then(|| stages.solve(PmeRequest::new(self.cell))).transpose()?;
+                stages.transform_back()
+            })
+        };
+        let (transformed, solved) = (so_far(false)?, so_far(true)?);
+        let parts = [
+            ("spread_us", spread),
+            ("transforms_us", transformed - spread),
+            ("solve_us", solved - transformed),
+            ("gather_us", gather),
+        ];
+        Ok((solved + gather, parts.into()))
+    }
+}

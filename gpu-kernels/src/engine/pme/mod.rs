@@ -1,0 +1,62 @@
+//! Smooth particle-mesh Ewald: Essmann et al., J. Chem. Phys. 103, 8577 (1995).
+//!
+//! Charges are spread as integers, so the mesh does not depend on the order of particles, threads or
+//! senders. [`stencil`] has the arithmetic; [`direct`] and [`tiled`] are two schedules for it.
+
+pub mod charges;
+pub mod direct;
+pub mod solve;
+pub mod stencil;
+pub mod tiled;
+pub mod tiles;
+
+use self::direct::{Gather, Spread};
+use self::tiled::{TiledGather, TiledSpread};
+use crate::{Item, Kernel, Real, kernel};
+
+/// The kernels of one spline order. Each order has entries of its own, so that a low one does not
+/// pay for the registers of a high one.
+pub trait Order {
+    fn spread<'a, R: Real>(work: Spread<'a, R>) -> impl Kernel;
+    fn gather<'a, R: Real>(work: Gather<'a, R>) -> impl Kernel;
+    fn tiled_spread<'a, R: Real>(work: TiledSpread<'a, R>) -> impl Kernel;
+    fn tiled_gather<'a, R: Real>(work: TiledGather<'a, R>) -> impl Kernel;
+}
+
+pub struct OfOrder<const N: usize>;
+
+macro_rules! orders {
+    ($($order:literal $module:literal $spread:ident $gather:ident $tiled_spread:ident $tiled_gather:ident)*) => {$(
+        impl Order for OfOrder<$order> {
+            // Only a CPU launches this one, so no PTX module has it.
+            orders!(@kernel spread $spread(Spread) $order "none" 256);
+            orders!(@kernel gather $gather(Gather) $order $module 128);
+            orders!(@kernel tiled_spread $tiled_spread(TiledSpread) $order $module tiles::BLOCK_SIZE);
+            orders!(@kernel tiled_gather $tiled_gather(TiledGather) $order $module tiles::BLOCK_SIZE);
+        }
+    )*};
+    (@kernel $method:ident $name:ident($work:ident) $order:literal $module:literal $block:expr) => {
+        fn $method<'a, R: Real>(work: $work<'a, R>) -> impl Kernel {
+            kernel! { struct $name<'a, R> in $module { work: $work<'a, R> } }
+
+            impl<R: Real> Kernel for $name<'_, R> {
+                const BLOCK_SIZE: u32 = $block;
+
+                #[inline(always)]
+                fn run(&self, item: Item) {
+                    self.work.run::<$order>(item);
+                }
+            }
+
+            $name { work }
+        }
+    };
+}
+
+orders! {
+    4 "pme4" Spread4 Gather4 TiledSpread4 TiledGather4
+    5 "pme5" Spread5 Gather5 TiledSpread5 TiledGather5
+    6 "pme6" Spread6 Gather6 TiledSpread6 TiledGather6
+    7 "pme7" Spread7 Gather7 TiledSpread7 TiledGather7
+    8 "pme8" Spread8 Gather8 TiledSpread8 TiledGather8
+}

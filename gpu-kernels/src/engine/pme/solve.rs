@@ -1,0 +1,138 @@
+//! The step in reciprocal space: the spectrum of the charges times the influence function.
+
+use core::f64::consts::PI;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Item, Kernel, Real, View, ViewMut, argument, kernel};
+
+/// A rank's part of the half spectrum: every index along a, some along b, and 0 to n/2 along c.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spectrum {
+    pub size: [u32; 3],
+    pub first_b: u32,
+    pub count_b: u32,
+}
+
+impl Spectrum {
+    #[inline(always)]
+    fn indices(&self, point: usize) -> [u32; 3] {
+        let (line, c) =
+            (point as u32 / (self.size[2] / 2 + 1), point as u32 % (self.size[2] / 2 + 1));
+        [line / self.count_b, self.first_b + line % self.count_b, c]
+    }
+
+    /// Whether a plane holds each point's mirror image too. The other planes stand for theirs.
+    #[inline(always)]
+    fn is_own_mirror(&self, c: u32) -> bool {
+        c == 0 || 2 * c == self.size[2]
+    }
+}
+
+argument! {
+    #[derive(Clone, Copy)]
+    pub struct Influence<'a, R> {
+        pub spectrum: Spectrum,
+        pub reciprocal: [[R; 3]; 3],
+        /// `π² / β²`.
+        pub decay: R,
+        /// The Coulomb constant over `π V`.
+        pub strength: R,
+        /// The inverse spline moduli along a, then b, then c.
+        pub moduli: View<'a, R>,
+    }
+}
+
+impl<R: Real> Influence<'_, R> {
+    /// A point's wave vector, its square, and the influence function there.
+    #[inline(always)]
+    fn at(&self, [a, b, c]: [u32; 3]) -> ([R; 3], R, R) {
+        let [size_a, size_b, _] = self.spectrum.size;
+        // The Nyquist index counts as negative along a and b.
+        let signed =
+            |index: u32, size: u32| index as i32 - if 2 * index < size { 0 } else { size as i32 };
+        let [i, j, k] = [signed(a, size_a), signed(b, size_b), c as i32].map(R::from_i32);
+        let m = [0, 1, 2].map(|d| {
+            i * self.reciprocal[0][d] + j * self.reciprocal[1][d] + k * self.reciprocal[2][d]
+        });
+        let square = m[0] * m[0] + m[1] * m[1] + m[2] * m[2];
+        let [x, y, z] =
+            [a, size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize));
+        let value = self.strength * x * y * z * (-self.decay * square).exp() / square;
+        (m, square, if a | b | c == 0 { R::ZERO } else { value })
+    }
+}
+
+kernel! {
+    /// Has one item for each point.
+    pub struct Solve<'a, R> in "pme" {
+        pub influence: Influence<'a, R>,
+        pub spectrum: ViewMut<'a, [R; 2]>,
+    }
+}
+
+impl<R: Real> Kernel for Solve<'_, R> {
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        let (value, shape) = (self.spectrum.get(item), &self.influence.spectrum);
+        let ([a, b, c], [size_a, size_b, size_c]) = (shape.indices(item.index()), shape.size);
+        let mut factor = self.influence.at([a, b, c]).2;
+        // A Nyquist index is its own negative, so in a tilted cell a point and its mirror image get
+        // different factors. The real transform is defined only if they are equal, and the energy
+        // sees their mean anyway.
+        if shape.is_own_mirror(c) && (2 * a == size_a || 2 * b == size_b || 2 * c == size_c) {
+            let mirror = [(size_a - a) % size_a, (size_b - b) % size_b, c];
+            factor = R::from_f64(0.5) * (factor + self.influence.at(mirror).2);
+        }
+        self.spectrum.set(item, value.map(|part| factor * part));
+    }
+}
+
+/// The energy, then the virial's xx, yy, zz, xy, xz and yz.
+pub type Tally = [f64; 7];
+
+kernel! {
+    /// Each item sums every `tallies.len()`-th point, before [`Solve`].
+    pub struct TallySpectrum<'a, R> in "pme" {
+        pub influence: Influence<'a, R>,
+        pub spectrum: View<'a, [R; 2]>,
+        pub tallies: ViewMut<'a, Tally>,
+    }
+}
+
+impl<R: Real> Kernel for TallySpectrum<'_, R> {
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        let (shape, mut tally) = (&self.influence.spectrum, [0.0; 7]);
+        for point in (item.index()..self.spectrum.len()).step_by(self.tallies.len()) {
+            let (indices, [re, im]) =
+                (shape.indices(point), self.spectrum.get(point).map(R::to_f64));
+            if indices[0] | indices[1] | indices[2] == 0 {
+                continue;
+            }
+            let (m, square, factor) = self.influence.at(indices);
+            let energy = factor.to_f64()
+                * (re * re + im * im)
+                * if shape.is_own_mirror(indices[2]) { 0.5 } else { 1.0 };
+            let ([x, y, z], stretch) =
+                (m.map(R::to_f64), 1.0 / square.to_f64() + self.influence.decay.to_f64());
+            let terms = [
+                1.0,
+                stretch * x * x - 0.5,
+                stretch * y * y - 0.5,
+                stretch * z * z - 0.5,
+                stretch * x * y,
+                stretch * x * z,
+                stretch * y * z,
+            ];
+            tally = core::array::from_fn(|k| tally[k] + energy * terms[k]);
+        }
+        self.tallies.set(item, tally);
+    }
+}
+
+/// `π² / β²`, and the Coulomb constant over `π V`.
+pub fn coefficients(beta: f64, coulomb: f64, volume: f64) -> [f64; 2] {
+    [(PI / beta) * (PI / beta), coulomb / (PI * volume)]
+}

@@ -1,0 +1,42 @@
+//! The pair terms that complete a mesh's part of the Coulomb interaction.
+//!
+//! Each function takes the splitting parameter `beta` and a squared distance. It gives the energy
+//! and `-dE/dr / r`, both for charges whose product with the Coulomb constant is 1. The force on a
+//! particle is the second number times the vector to it from the other.
+
+use core::f64::consts::FRAC_2_SQRT_PI;
+
+use crate::Real;
+
+/// `erfc(beta r) / r`, for a pair within the cutoff that is not excluded.
+#[inline]
+pub fn screened_pair<R: Real>(beta: R, square: R) -> (R, R) {
+    let r = square.sqrt();
+    let energy = (beta * r).erfc() / r;
+    (energy, (energy + gaussian(beta, square)) / square)
+}
+
+/// `-erf(beta r) / r`, which takes an excluded pair out of the mesh again. It is finite at 0.
+#[inline]
+pub fn excluded_pair<R: Real>(beta: R, square: R) -> (R, R) {
+    let z = beta * beta * square;
+    if z > R::from_f64(0.25) {
+        let r = square.sqrt();
+        let energy = ((beta * r).erfc() - R::ONE) / r;
+        return (energy, (energy + gaussian(beta, square)) / square);
+    }
+    // Near 0 the terms above cancel, so sum the series of erf: (-z)^n / (n! (2n + 1)).
+    let (mut term, mut energy, mut slope) = (R::ONE, R::ZERO, R::ZERO);
+    for n in 0..13 {
+        energy += term * R::from_f64(1.0 / f64::from(2 * n + 1));
+        slope += term * R::from_f64(2.0 / f64::from(2 * n + 3));
+        term *= z * R::from_f64(-1.0 / f64::from(n + 1));
+    }
+    let factor = -beta * R::from_f64(FRAC_2_SQRT_PI);
+    (factor * energy, factor * beta * beta * slope)
+}
+
+#[inline(always)]
+fn gaussian<R: Real>(beta: R, square: R) -> R {
+    R::from_f64(FRAC_2_SQRT_PI) * beta * (-beta * beta * square).exp()
+}
