@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use halocline::{Buffer, Cell, Device, Pme, PmeRequest, PmeStages, Real};
-use halocline_kernels::engine::pme::stencil::{MeshMap, Spline, Stencil};
+use halocline_kernels::engine::pme::stencil::{MeshMap, Spline, Stencil, force};
 use halocline_tests::Host;
 use serde_json::{Value, from_value};
 
@@ -34,6 +34,8 @@ impl Case {
             reciprocal,
             size: self.mesh.map(|size| size as u32),
             order: order as u32,
+            first_plane: 0,
+            planes: self.mesh[0] as u32,
         }
     }
 
@@ -150,18 +152,19 @@ fn gather<R: Real, const N: usize>(case: &Case) {
             })
         };
         let stencil = Stencil::<R, N> {
+            first: [2, 3, 4].map(|column| atom[column] as u32),
             splines: [0, 1, 2]
                 .map(|axis| Spline { weights: column(axis, 3), derivatives: column(axis, 4) }),
-            places: [0, 1, 2].map(|axis| {
-                std::array::from_fn(|k| {
-                    ((atom[2 + axis] as usize + k) % case.mesh[axis] * strides[axis]) as u32
-                })
-            }),
         };
-        let force = case.map(N).force(
-            R::from_f64(atom[1]),
-            stencil.gradient(|index| R::from_f64(mesh[index as usize])),
+        let place = |axis: usize, step: usize| {
+            (stencil.first[axis] as usize + step) % case.mesh[axis] * strides[axis]
+        };
+        let mut planes = (0..N).map(|step| place(0, step) as u32);
+        let gradient = stencil.gradient(
+            || planes.next(),
+            |plane, j, k| R::from_f64(mesh[plane as usize + place(1, j) + place(2, k)]),
         );
+        let force = force(R::from_f64(atom[1]), gradient, &case.map(N).jacobian());
         case.assert_close::<R>("force", force.map(R::to_f64), &expected[1..]);
     }
 }

@@ -25,6 +25,7 @@ mod sealed {
         Max,
         Swap,
         Store,
+        Load,
     }
 }
 pub(crate) use sealed::Update;
@@ -96,7 +97,7 @@ pub trait Real:
     fn to_fixed_point(self) -> i64;
     /// `self * factor + term`: rounded once on a GPU, and twice on a CPU.
     fn times_plus(self, factor: Self, term: Self) -> Self;
-    /// The exponential function, with the same bits on both devices.
+    /// The exponential function. In `f32` its relative error is about `1e-7 (2 + |x|)`.
     fn exp(self) -> Self;
     /// The complementary error function, with the same bits on both devices.
     fn erfc(self) -> Self;
@@ -122,7 +123,7 @@ macro_rules! scalar {
 }
 
 macro_rules! real {
-    ($type:ident, $kind:ident, $sqrt:ident, $floor:ident, $round:ident, $fma:ident) => {
+    ($type:ident, $kind:ident, $sqrt:ident, $floor:ident, $round:ident, $fma:ident, $exp:expr) => {
         scalar!($type, $kind, Add::add);
 
         impl Real for $type {
@@ -166,7 +167,7 @@ macro_rules! real {
 
             #[inline]
             fn exp(self) -> Self {
-                libm::Libm::<Self>::exp(self)
+                $exp(self)
             }
 
             #[inline]
@@ -202,6 +203,7 @@ macro_rules! integer {
                     Update::Min => (earlier(), earlier().min(value)),
                     Update::Max => (earlier(), earlier().max(value)),
                     Update::Store => (value, value),
+                    Update::Load => return earlier(),
                 };
                 atomic.store(later, Relaxed);
                 earlier
@@ -210,8 +212,10 @@ macro_rules! integer {
     };
 }
 
-real!(f32, F32, sqrt_f32, floor_f32, round_f32, fma_f32);
-real!(f64, F64, sqrt_f64, floor_f64, round_f64, fma_f64);
+real!(f32, F32, sqrt_f32, floor_f32, round_f32, fma_f32, |x| thread::exp2_f32(
+    x * core::f32::consts::LOG2_E
+));
+real!(f64, F64, sqrt_f64, floor_f64, round_f64, fma_f64, libm::exp);
 integer!(i32, I32, AtomicI32);
 integer!(i64, I64, AtomicI64);
 integer!(u32, U32, AtomicU32);

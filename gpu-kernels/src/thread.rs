@@ -48,22 +48,17 @@ intrinsics! {
     /// copies it into both arms of a branch.
     pub fn sync_threads() { core::arch::asm!("barrier.sync 0;") }
 
-    /// Waits for the whole block, and tells whether any of its threads passed `true`.
-    pub fn sync_threads_or(flag: bool) -> bool {
-        let any: u32 = value!(
-            reg32,
-            "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; barrier.red.or.pred p, 0, p; selp.u32 {0}, 1, 0, p; }}",
-            in(reg32) u32::from(flag)
-        );
-        any != 0
-    }
-
     /// Waits for the whole warp, and orders its memory accesses.
     pub fn sync_warp() { core::arch::asm!("bar.warp.sync -1;") }
 
     /// The value of the lane `distance` below this one, or its own where there is none.
     pub fn warp_shuffle_up(value: u32, distance: u32) -> u32 {
         value!(reg32, "shfl.sync.up.b32 {}, {}, {}, 0, -1;", in(reg32) value, in(reg32) distance)
+    }
+
+    /// The value of another lane.
+    pub fn warp_shuffle(value: u32, lane: u32) -> u32 {
+        value!(reg32, "shfl.sync.idx.b32 {}, {}, {}, 31, -1;", in(reg32) value, in(reg32) lane)
     }
 
     /// A mask of the lanes that hold the same value.
@@ -87,8 +82,8 @@ intrinsics! {
         value!(reg32, "atom.shared.add.u32 {}, [{}], {};", in(reg32) address, in(reg32) value)
     }
 
-    fn shared_increment(address: u32) {
-        core::arch::asm!("red.shared.add.u32 [{}], 1;", in(reg32) address)
+    fn shared_accumulate(address: u32, value: u32) {
+        core::arch::asm!("red.shared.add.u32 [{}], {};", in(reg32) address, in(reg32) value)
     }
 }
 
@@ -157,7 +152,47 @@ impl<const WORDS: u32> Shared<WORDS> {
 
     #[inline(always)]
     pub fn increment(self, index: u32) {
-        shared_increment(self.address(index));
+        shared_accumulate(self.address(index), 1);
+    }
+
+    /// The same words, for the calls below alone.
+    #[inline(always)]
+    pub fn of_any_size(self) -> Shared<0> {
+        Shared(self.0)
+    }
+
+    /// # Safety
+    /// The index is within the words that were reserved, as for the next two.
+    #[inline(always)]
+    pub unsafe fn get_unchecked(self, index: u32) -> u32 {
+        shared_load(self.0 + 4 * index)
+    }
+
+    #[inline(always)]
+    pub unsafe fn set_unchecked(self, index: u32, value: u32) {
+        shared_store(self.0 + 4 * index, value);
+    }
+
+    #[inline(always)]
+    pub unsafe fn add_unchecked(self, index: u32, value: u32) {
+        shared_accumulate(self.0 + 4 * index, value);
+    }
+}
+
+/// Adds to an integer in a GPU's global memory, without waiting for its earlier value.
+///
+/// # Safety
+/// It is valid and aligned, and all concurrent accesses to it are atomic.
+#[cfg(target_arch = "nvptx64")]
+#[inline(always)]
+pub unsafe fn global_accumulate<T: bytemuck::Pod>(at: *mut T, value: T) {
+    // SAFETY: the caller's promise. The size picks the one arm whose cast can succeed.
+    unsafe {
+        if size_of::<T>() == 4 {
+            core::arch::asm!("red.relaxed.gpu.add.u32 [{}], {};", in(reg64) at, in(reg32) bytemuck::cast::<T, u32>(value));
+        } else {
+            core::arch::asm!("red.relaxed.gpu.add.u64 [{}], {};", in(reg64) at, in(reg64) bytemuck::cast::<T, u64>(value));
+        }
     }
 }
 
@@ -180,6 +215,7 @@ float_functions! {
     sqrt_f64(x: f64 in reg64) -> f64 in reg64 = "sqrt.rn.f64 {}, {};" or x.sqrt();
     floor_f32(x: f32 in reg32) -> f32 in reg32 = "cvt.rmi.f32.f32 {}, {};" or x.floor();
     floor_f64(x: f64 in reg64) -> f64 in reg64 = "cvt.rmi.f64.f64 {}, {};" or x.floor();
+    exp2_f32(x: f32 in reg32) -> f32 in reg32 = "ex2.approx.f32 {}, {};" or x.exp2();
     fma_f32(x, y, z: f32 in reg32) -> f32 in reg32 = "fma.rn.f32 {}, {}, {}, {};" or x * y + z;
     fma_f64(x, y, z: f64 in reg64) -> f64 in reg64 = "fma.rn.f64 {}, {}, {}, {};" or x * y + z;
     // On the host, rounding is a call to the C library, whereas this sum leaves the integer in its low bits.

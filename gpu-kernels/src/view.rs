@@ -37,6 +37,13 @@ impl<'a, T> Rows<'a, T> {
         unsafe { address.cast::<T>().add(row * width as usize + column) }
     }
 
+    /// The address of an element, counted over all rows, with no check but that it is reachable.
+    #[inline(always)]
+    fn flat(self, index: u32) -> *mut T {
+        assert!(cfg!(target_arch = "nvptx64") || self.0.device == DeviceId::HOST);
+        self.0.address.cast::<T>().wrapping_add(index as usize)
+    }
+
     fn scalars(self) -> Rows<'a, T::Scalar>
     where
         T: Numeric,
@@ -100,6 +107,8 @@ macro_rules! shape {
             pub fn reshaped(self, rows: usize) -> Self {
                 let elements = self.len() * self.width();
                 let width = elements.checked_div(rows).unwrap_or(1);
+                // So that there are never fewer elements than rows.
+                let rows = if width == 0 { 0 } else { rows };
                 assert!(rows * width == elements, "{elements} elements are not {rows} whole rows");
                 let [len, width] = [rows, width].map(|count| u32::try_from(count).expect("a view has under 2^32 rows"));
                 Self(Rows::new(RawRows { len, owned: len, width, ..self.0.0 }))
@@ -153,6 +162,14 @@ impl<'a, T: Pod> View<'a, T> {
     pub fn get_at(&self, row: usize, column: usize) -> T {
         // SAFETY: the element is initialised, and nothing writes it while this view lives.
         unsafe { self.0.element(row, column).read() }
+    }
+
+    /// # Safety
+    /// The index is below the number of rows.
+    #[inline(always)]
+    pub(crate) unsafe fn get_unchecked(&self, index: u32) -> T {
+        // SAFETY: the caller's promise, and as for `get_at`.
+        unsafe { self.0.flat(index).read() }
     }
 
     /// The same rows, with each component as an element of its own.
@@ -239,6 +256,25 @@ impl<T: Integer> AtomicView<'_, T> {
     #[inline(always)]
     pub fn add_at(&self, row: usize, column: usize, value: T) -> T {
         self.update(row, column, Update::Add, value)
+    }
+
+    /// # Safety
+    /// The index is below the number of rows.
+    #[inline(always)]
+    pub(crate) unsafe fn add_unchecked(&self, index: u32, value: T) {
+        // SAFETY: the caller's promise, and this view is the only way to the element.
+        unsafe {
+            #[cfg(target_arch = "nvptx64")]
+            crate::thread::global_accumulate(self.0.flat(index), value);
+            #[cfg(not(target_arch = "nvptx64"))]
+            T::update(self.0.flat(index), Update::Add, value);
+        }
+    }
+
+    /// A row's first element, which other items may be changing.
+    #[inline(always)]
+    pub fn load(&self, row: usize) -> T {
+        self.update(row, 0, Update::Load, T::zeroed())
     }
 
     /// Lowers a row's first element to `value`, if it is above it.

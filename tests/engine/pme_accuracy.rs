@@ -327,7 +327,7 @@ fn a_tolerance_gives_a_mesh_that_is_as_accurate_as_the_cutoff() {
     let (device, charges) = (Device::cpu(), Charges::random(9, 80));
     // As in a liquid, some hundreds of charges are within the cutoff.
     let builder = Pme::builder(&device).coulomb_constant(1.0).cell(charges.cell).cutoff(2.0);
-    for (tolerance, order) in [(1e-3, 4), (1e-5, 4), (1e-5, 6), (1e-7, 8)] {
+    for (tolerance, order) in [(1e-4, 4), (1e-5, 4), (1e-6, 5), (1e-5, 6), (1e-7, 8)] {
         let mut pme = builder.clone().tolerance(tolerance).order(order).build::<f64>().unwrap();
         let beta = pme.parameters().beta;
         assert!((Real::erfc(2.0 * beta) / tolerance - 1.0).abs() < 1e-9);

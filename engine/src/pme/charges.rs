@@ -1,7 +1,7 @@
 //! What all ranks agree about the charges before any is spread.
 
 use halocline_kernels::engine::pme::charges::MeasureCharges;
-use halocline_kernels::engine::pme::direct::fraction_bits;
+use halocline_kernels::engine::pme::tiled::fraction_bits;
 use halocline_kernels::{Real, View};
 
 use crate::world::Operation;
@@ -12,7 +12,7 @@ use crate::{Buffer, Device, Error, Result, World};
 pub(super) struct Moments {
     pub net: f64,
     pub squares: f64,
-    /// A power of two that takes charges to fixed point. No mesh point can overflow with it, even if
+    /// The factor that takes charges to fixed point. No mesh point can overflow with it, even if
     /// every particle is at one place.
     pub scale: f64,
 }
@@ -46,8 +46,8 @@ impl Moments {
                 return Err(Error::invalid("the sum of the squared charges", squares, "finite"));
             }
             let bits = f64::from(fraction_bits::<R>()).min(63.0 - count.log2().ceil());
-            let exponent = if largest > 1e-280 { bits - largest.log2().ceil() } else { 0.0 };
-            Ok(Self { net, squares, scale: 2f64.powi(exponent as i32) })
+            let scale = if largest > 1e-280 { 2f64.powi(bits as i32) / largest } else { 1.0 };
+            Ok(Self { net, squares, scale })
         };
         totals.into_iter().map(moments).collect()
     }

@@ -3,19 +3,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use halocline_kernels::engine::pme::tiles::MAX_PARTICLES;
 use halocline_kernels::engine::rows::Rule;
 use halocline_kernels::{Real, View, ViewMut};
 
 use super::mesh::Sources;
 use crate::device::Array;
-use crate::error::check_limit;
 use crate::transfer::{Cargo, Rows};
 use crate::{Device, Result};
-
-pub(super) fn check_count(particles: usize) -> Result<()> {
-    check_limit("the particles that one rank gives to PME or spreads", particles, MAX_PARTICLES)
-}
 
 pub(super) struct Cloud<R> {
     positions: Array,
@@ -63,7 +57,6 @@ impl<R: Real> Cloud<R> {
 
     /// Makes room for other ranks' particles after this one's own. Charges stay if their number does.
     pub fn make_room(&mut self, rows: usize, states: usize) -> Result<()> {
-        check_count(rows - self.own)?;
         let arrays =
             self.charges[..states].iter_mut().chain([&mut self.positions, &mut self.forces]);
         arrays.into_iter().try_for_each(|array| array.resize(rows, self.own))

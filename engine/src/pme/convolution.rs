@@ -59,7 +59,7 @@ impl<R: Real> Convolution<R> {
         let spare_lines = if slabs.count > 1 { size_a * columns.len() } else { 0 };
         let mesh = Mesh::new(device, parameters, planes.clone(), spare_lines)?;
 
-        let plan = |shape| transform::plan::<R>(device, shape, on_host);
+        let plan = |shape| transform::plan(device, shape, R::KIND, on_host);
         let (real, transposition, spectrum_rows) = if slabs.count == 1 {
             (plan(Shape::Volume(parameters.mesh))?, None, 0..mesh.lines())
         } else {
@@ -98,11 +98,10 @@ impl<R: Real> Convolution<R> {
             parameters,
             real,
             transposition,
-            spectrum: Spectrum {
-                size: parameters.mesh.map(|size| size as u32),
-                first_b: columns.start as u32,
-                count_b: columns.len() as u32,
-            },
+            spectrum: Spectrum::new(
+                parameters.mesh.map(|size| size as u32),
+                columns.start as u32..columns.end as u32,
+            ),
             spectrum_rows,
             inverse_moduli: Buffer::from_slice(device, &Vec::from_iter(inverse_moduli))?,
             tallies: [Buffer::new(device, 0)?, Buffer::new(device, 0)?],
@@ -169,7 +168,10 @@ impl<R: Real> Convolution<R> {
                 TallySpectrum { influence, spectrum: spectrum.as_view(), tallies },
             )?;
         }
-        self.device.launch(spectrum.len(), Solve { influence, spectrum })
+        self.device.launch(
+            spectrum.len(),
+            Solve { influence, is_tilted: step.is_tilted().into(), spectrum },
+        )
     }
 
     /// This rank's part of each state's tally, after a step with energies. It waits for the device.

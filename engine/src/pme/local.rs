@@ -3,10 +3,11 @@
 use halocline_kernels::engine::pme::solve::Tally;
 use halocline_kernels::{Real, View};
 
+use super::bins::Bins;
 use super::convolution::Convolution;
 use super::distribution::{Distribution, Slabs};
 use super::energies::add_tallies;
-use super::mesh::{Bins, Mesh};
+use super::mesh::Mesh;
 use super::{ACCOUNT, Cloud, PmeParameters, Step};
 use crate::Result;
 use crate::transfer::{Exchange, Flow, Route, Transport};

@@ -4,6 +4,7 @@
 //! touches; a slab spreads and gathers only its own planes, and the partial forces are summed back.
 //! So meshes need no halo, and a particle may be anywhere.
 
+mod bins;
 mod builder;
 mod charges;
 mod client;
@@ -113,10 +114,7 @@ impl<R: Real> Pme<R> {
         let count = states[0].owned();
         let check =
             |charges: &View<R>| check_rows(&self.device, "set_charges", "charges", charges, count);
-        let checks = self
-            .check_idle()
-            .and_then(|()| cloud::check_count(count))
-            .and_then(|()| states.iter().try_for_each(check));
+        let checks = self.check_idle().and_then(|()| states.iter().try_for_each(check));
         self.senders.checked(checks)?;
         let moments =
             Moments::of_all_ranks(&self.senders, &self.device, &mut self.partial_moments, states)?;

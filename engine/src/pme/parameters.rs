@@ -101,28 +101,40 @@ pub(super) fn beta_for(cutoff: f64, tolerance: f64) -> f64 {
 /// The spacing at which the mesh's force error equals that of the real-space cutoff.
 ///
 /// For charges at random places, both mean square errors are `(Σq²)² / (N V)` times a factor. In real
-/// space that is `4 exp(-2 β² r²) / r`. On the mesh it comes from the nearest aliases of each wave.
-/// That leaves out a charge's force on itself, which matters only where few are within the cutoff.
+/// space that is `4 exp(-2 β² r²) / r`. On the mesh it comes from the nearest aliases of each wave,
+/// which also give each charge a force on itself. That part is weighed as in a liquid.
 pub(super) fn balanced_spacing(beta: f64, cutoff: f64, order: usize) -> f64 {
     const STEPS: usize = 48;
-    // In units of beta.
+    const CHARGES_WITHIN_CUTOFF: f64 = 300.0;
+    // From here on, lengths are in units of 1 / beta.
+    let reach = beta * cutoff;
+    let density = CHARGES_WITHIN_CUTOFF / (4.0 / 3.0 * PI * reach.powi(3));
     let mesh_error = |spacing: f64| {
         let (period, midpoints) =
             (2.0 * PI / spacing, || (0..STEPS).map(|step| (step as f64 + 0.5) / STEPS as f64));
         let longest = (period / 2.0).min(12.0);
-        let integrand = |k: f64, cosine: f64| {
-            let alias = |shift: f64| {
-                (k * cosine / (k * cosine + shift)).powi(2 * order as i32)
-                    * (2.0 * k * (k + cosine * shift) + shift * shift)
+        // Over a wave's length, and the cosine of its angle with the axis.
+        let integral = |of_alias: &dyn Fn(f64, f64, f64, f64) -> f64| {
+            let both = |k: f64, cosine: f64| {
+                let alias = |shift: f64| (k * cosine / (k * cosine + shift)).powi(order as i32);
+                of_alias(k, cosine, period, alias(period))
+                    + of_alias(k, cosine, -period, alias(-period))
             };
-            (-k * k / 2.0).exp() / (k * k) * (alias(period) + alias(-period))
+            let sum: f64 = midpoints()
+                .flat_map(|k| midpoints().map(move |cosine| both(k * longest, cosine)))
+                .sum();
+            sum * longest / (STEPS * STEPS) as f64
         };
-        let sum: f64 = midpoints()
-            .flat_map(|k| midpoints().map(move |cosine| integrand(k * longest, cosine)))
-            .sum();
-        24.0 * sum * longest / (STEPS * STEPS) as f64
+        let between_charges = integral(&|k, cosine, shift, alias| {
+            (-k * k / 2.0).exp() / (k * k)
+                * alias
+                * alias
+                * (2.0 * k * (k + cosine * shift) + shift * shift)
+        });
+        let on_itself =
+            2.0 / PI * period * integral(&|k, _, _, alias| (-k * k / 4.0).exp() * alias);
+        24.0 * between_charges + 1.5 * on_itself * on_itself / density
     };
-    let reach = beta * cutoff;
     solve(mesh_error, 4.0 * (-2.0 * reach * reach).exp() / reach, [1e-4, 1.0]) / beta
 }
 

@@ -99,6 +99,7 @@ impl Step {
         self.wants_energies != 0
     }
 
+    /// For a rank that has all the planes.
     pub fn map(&self, parameters: &PmeParameters) -> MeshMap {
         let frame = self.cell().frame();
         MeshMap {
@@ -106,6 +107,13 @@ impl Step {
             reciprocal: [0, 1, 2].map(|axis| frame.normals[axis].map(|x| x / frame.extents[axis])),
             size: parameters.mesh.map(|size| size as u32),
             order: parameters.order as u32,
+            first_plane: 0,
+            planes: parameters.mesh[0] as u32,
         }
+    }
+
+    pub fn is_tilted(&self) -> bool {
+        let [a, b, c] = self.vectors.map(nalgebra::Vector3::from);
+        [a.dot(&b), a.dot(&c), b.dot(&c)] != [0.0; 3]
     }
 }

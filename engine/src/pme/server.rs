@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use halocline_kernels::{Real, View};
 
+use super::bins::Bins;
 use super::client::Order;
 use super::convolution::Convolution;
 use super::distribution::Slabs;
-use super::mesh::{Bins, Mesh};
+use super::mesh::Mesh;
 use super::{ACCOUNT, Cloud, PmeParameters, Step};
 use crate::transfer::{Exchange, Flow, Lists, Route, Transport};
 use crate::world::{Awaited, Call, Operation};

@@ -4,11 +4,12 @@ use std::fmt;
 
 use halocline_kernels::{Real, View, ViewMut};
 
+use super::bins::Bins;
 use super::convolution::Convolution;
 use super::distribution::Slabs;
-use super::mesh::{Bins, Mesh, Sources};
+use super::mesh::{Mesh, Sources};
 use super::transform::Direction;
-use super::{Energies, Moments, PmeParameters, PmeRequest, Step, Term, check_rows, cloud};
+use super::{Energies, Moments, PmeParameters, PmeRequest, Step, Term, check_rows};
 use crate::error::check_length;
 use crate::transfer::Transport;
 use crate::{Buffer, Cell, Device, Result, World};
@@ -55,7 +56,6 @@ impl<R: Real> PmeStages<R> {
 
     /// As [`Pme::set_charges`](crate::Pme::set_charges).
     pub fn set_charges(&mut self, charges: View<R>) -> Result<()> {
-        cloud::check_count(charges.owned())?;
         check_rows(&self.device, "set_charges", "charges", &charges, charges.owned())?;
         self.moments = Moments::of_all_ranks(
             &self.world,
@@ -104,7 +104,7 @@ impl<R: Real> PmeStages<R> {
         let step = self.step(PmeRequest::new(cell))?;
         check_rows(&self.device, "gather", "forces", &forces.as_view(), self.charges.len())?;
         // The positions need not be those that were spread.
-        self.bins.clear()?;
+        self.bins.forget();
         self.mesh.gather(
             &step,
             sources(&self.charges, &self.device, positions)?,

@@ -7,7 +7,7 @@ mod host;
 
 use std::ops::Range;
 
-use halocline_kernels::{Real, ScalarKind};
+use halocline_kernels::ScalarKind;
 
 use self::host::HostTransform;
 use crate::device::Array;
@@ -46,17 +46,18 @@ impl Shape {
     }
 }
 
-pub(super) fn plan<R: Real>(
+pub(super) fn plan(
     device: &Device,
     shape: Shape,
+    kind: ScalarKind,
     on_host: bool,
 ) -> Result<Box<dyn Transform>> {
     #[cfg(feature = "cuda")]
     if !on_host && !device.is_cpu() {
-        return Ok(Box::new(cufft::Cufft::new(device, shape, R::KIND)?));
+        return Ok(Box::new(cufft::Cufft::new(device, shape, kind)?));
     }
     log::debug!("{shape:?} of {device} is transformed on the host (asked for: {on_host})");
-    Ok(if R::KIND == ScalarKind::F32 {
+    Ok(if kind == ScalarKind::F32 {
         Box::new(HostTransform::<f32>::new(shape))
     } else {
         Box::new(HostTransform::<f64>::new(shape))

@@ -1,6 +1,6 @@
 //! What a rank works out about its particles before they are spread.
 
-use super::stencil::{MeshMap, ring};
+use super::stencil::{MeshMap, after};
 use crate::engine::ghosts::Entries;
 use crate::{AtomicView, Item, Kernel, Real, View, ViewMut, argument, kernel};
 
@@ -58,12 +58,13 @@ argument! {
 impl<R: Real> SlabFinder<'_, R> {
     #[inline(always)]
     fn each(&self, row: usize, mut visit: impl FnMut(u32)) {
-        let mut next = ring(self.map.along(0, self.positions.get(row)).0, 0, self.map.size[0]);
-        let first = self.plane_slabs.get(next() as usize);
+        let mut plane = self.map.along(0, self.positions.get(row)).0;
+        let first = self.plane_slabs.get(plane as usize);
         let mut last = first;
         visit(first);
         for _ in 1..self.map.order {
-            let slab = self.plane_slabs.get(next() as usize);
+            plane = after(plane, self.map.size[0]);
+            let slab = self.plane_slabs.get(plane as usize);
             if slab != last && slab == first {
                 // It has gone all the way round.
                 return;

@@ -1,10 +1,11 @@
-//! Spread and gather with one item for each particle, straight to and from the mesh.
+//! Spread and gather for one particle at a time, straight to and from the mesh.
 
-use super::stencil::{MeshMap, OUTSIDE, Region, Stencil};
-use crate::{AtomicView, Item, Kernel, Real, ScalarKind, View, ViewMut, argument, kernel};
+use super::stencil::{MeshMap, Stencil, force};
+use crate::engine::unroll::{IN_FLIGHT, unrolled};
+use crate::{AtomicView, Item, Kernel, Real, View, ViewMut, argument, kernel, raw};
 
 argument! {
-    /// The particles of one charge state, and a rank's planes of the mesh.
+    /// The particles of one charge state.
     #[derive(Clone, Copy)]
     pub struct Cloud<'a, R> {
         pub positions: View<'a, [R; 3]>,
@@ -12,26 +13,15 @@ argument! {
         /// What each charge is multiplied by: the fixed-point scale, or the state's weight.
         pub factor: f64,
         pub map: MeshMap,
-        pub slab: Region,
     }
 }
 
 impl<R: Real> Cloud<'_, R> {
     #[inline(always)]
-    pub(super) fn charge(&self, row: usize) -> R {
-        R::from_f64(self.charges.get(row).to_f64() * self.factor)
+    pub(super) fn load<const N: usize>(&self, row: usize) -> (Stencil<R, N>, R) {
+        let (position, charge) = (self.positions.get(row), self.charges.get(row));
+        (Stencil::new(&self.map, position), R::from_f64(charge.to_f64() * self.factor))
     }
-
-    #[inline(always)]
-    pub(super) fn stencil<const N: usize>(&self, row: usize, region: &Region) -> Stencil<R, N> {
-        Stencil::new(&self.map, region, self.positions.get(row))
-    }
-}
-
-/// The fraction bits that the largest charge may have. In `f32` each share must fit 32 bits, and
-/// their sum should seldom leave them.
-pub const fn fraction_bits<R: Real>() -> i32 {
-    if matches!(R::KIND, ScalarKind::F32) { 28 } else { 52 }
 }
 
 argument! {
@@ -44,15 +34,44 @@ argument! {
 impl<R: Real> Spread<'_, R> {
     #[inline(always)]
     pub(super) fn run<const N: usize>(&self, item: Item) {
-        let stencil = self.cloud.stencil::<N>(item.index(), &self.cloud.slab);
-        stencil.spread(self.cloud.charge(item.index()), |line, shares| {
-            for (place, share) in
-                stencil.places[2].into_iter().zip(shares).filter(|&(place, _)| place != OUTSIDE)
-            {
-                self.sums.add((line + place) as usize, share.to_fixed_point());
-            }
+        let (stencil, charge) = self.cloud.load::<N>(item.index());
+        self.add(&stencil, charge);
+    }
+
+    #[inline(always)]
+    pub(super) fn add<const N: usize>(&self, stencil: &Stencil<R, N>, charge: R) {
+        let map = &self.cloud.map;
+        let (lines, points) = map.places::<N>(stencil.first);
+        assert!(self.sums.len() >= map.slab_length());
+        stencil.spread(charge, map.planes_from(stencil.first[0]), |plane, j, k, share| {
+            // SAFETY: the place is in the slab, and the view is as long as that.
+            unsafe { self.sums.add_unchecked(plane + lines[j] + points[k], share) }
         });
     }
+}
+
+#[inline(always)]
+fn from_fixed_point<R: Real>(sum: i64, unit: f64) -> R {
+    R::from_f64(sum as f64 * unit)
+}
+
+/// The items of the two kernels below, each of which takes several points.
+pub fn release_items(points: usize) -> usize {
+    points.div_ceil(IN_FLIGHT)
+}
+
+/// Loads all of an item's points, and then stores them.
+#[inline(always)]
+fn each_point<T>(item: Item, points: usize, load: impl Fn(Item) -> T, store: impl Fn(Item, &T)) {
+    let items = release_items(points);
+    assert!(item.index() < items);
+    let loaded = unrolled(|k| {
+        let index = item.index() + k * items;
+        // SAFETY: no other item has this remainder.
+        let point = unsafe { raw::item(index) };
+        (index < points).then(|| (point, load(point)))
+    });
+    unrolled(|k| loaded[k].as_ref().map(|(point, value)| store(*point, value)));
 }
 
 kernel! {
@@ -64,23 +83,49 @@ kernel! {
     }
 }
 
-/// Rounds once, since `unit` is a power of two.
-#[inline(always)]
-pub(super) fn from_fixed_point<R: Real>(sum: i64, unit: f64) -> R {
-    R::from_f64(sum as f64 * unit)
-}
-
 impl<R: Real> Kernel for ReleaseSums<'_, R> {
     #[inline(always)]
     fn run(&self, item: Item) {
-        self.mesh.set(item, from_fixed_point(self.sums.get(item), self.unit));
-        self.sums.set(item, 0);
+        let store = |point: Item, &sum: &i64| {
+            self.mesh.set(point, from_fixed_point(sum, self.unit));
+            self.sums.set(point, 0);
+        };
+        each_point(item, self.sums.len(), |point| self.sums.get(point), store);
+    }
+}
+
+kernel! {
+    /// Turns a mesh that holds 32-bit sums into `f32`, in place. It adds the wide sums, and clears
+    /// them, only if `counts[spilled]` says that there are any.
+    pub struct ReleaseNarrowSums<'a> in "pme" {
+        pub sums: ViewMut<'a, i64>,
+        pub counts: View<'a, u32>,
+        pub spilled: usize,
+        pub unit: f64,
+        pub mesh: ViewMut<'a, i32>,
+    }
+}
+
+impl Kernel for ReleaseNarrowSums<'_> {
+    #[inline(always)]
+    fn run(&self, item: Item) {
+        let has_spilled = self.counts.get(self.spilled) != 0;
+        let store = |point: Item, &narrow: &i32| {
+            let mut sum = i64::from(narrow);
+            if has_spilled {
+                sum += self.sums.get(point);
+                self.sums.set(point, 0);
+            }
+            self.mesh.set(point, from_fixed_point::<f32>(sum, self.unit).to_bits() as i32);
+        };
+        each_point(item, self.sums.len(), |point| self.mesh.get(point), store);
     }
 }
 
 argument! {
     pub struct Gather<'a, R> {
         pub cloud: Cloud<'a, R>,
+        pub jacobian: [[R; 3]; 3],
         pub mesh: View<'a, R>,
         /// Whether the forces are added to those of another state.
         pub accumulates: u32,
@@ -91,14 +136,28 @@ argument! {
 impl<R: Real> Gather<'_, R> {
     #[inline(always)]
     pub(super) fn run<const N: usize>(&self, item: Item) {
-        let stencil = self.cloud.stencil::<N>(item.index(), &self.cloud.slab);
-        self.write_force(item, stencil.gradient(|index| self.mesh.get(index as usize)));
+        let (stencil, charge) = self.cloud.load::<N>(item.index());
+        self.write_force(item, charge, self.gradient(&stencil));
     }
 
     #[inline(always)]
-    pub(super) fn write_force(&self, item: Item, gradient: [R; 3]) {
-        let force = self.cloud.map.force(self.cloud.charge(item.index()), gradient);
-        let earlier = if self.accumulates == 0 { [R::ZERO; 3] } else { self.forces.get(item) };
-        self.forces.set(item, [0, 1, 2].map(|d| earlier[d] + force[d]));
+    pub(super) fn gradient<const N: usize>(&self, stencil: &Stencil<R, N>) -> [R; 3] {
+        let map = &self.cloud.map;
+        let (lines, points) = map.places::<N>(stencil.first);
+        assert!(self.mesh.len() >= map.slab_length());
+        // SAFETY: the place is in the slab, and the view is as long as that.
+        stencil.gradient(map.planes_from(stencil.first[0]), |plane, j, k| unsafe {
+            self.mesh.get_unchecked(plane + lines[j] + points[k])
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn write_force(&self, item: Item, charge: R, gradient: [R; 3]) {
+        let mut force = force(charge, gradient, &self.jacobian);
+        if self.accumulates != 0 {
+            let earlier = self.forces.get(item);
+            force = [0, 1, 2].map(|d| earlier[d] + force[d]);
+        }
+        self.forces.set(item, force);
     }
 }

@@ -1,7 +1,8 @@
 //! Smooth particle-mesh Ewald: Essmann et al., J. Chem. Phys. 103, 8577 (1995).
 //!
 //! Charges are spread as integers, so the mesh does not depend on the order of particles, threads or
-//! senders. [`stencil`] has the arithmetic; [`direct`] and [`tiled`] are two schedules for it.
+//! senders. [`stencil`] has the arithmetic. [`direct`] takes it straight to the mesh, and [`tiled`]
+//! through shared memory.
 
 pub mod charges;
 pub mod direct;

@@ -1,6 +1,7 @@
 //! The step in reciprocal space: the spectrum of the charges times the influence function.
 
 use core::f64::consts::PI;
+use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,17 +11,37 @@ use crate::{Item, Kernel, Real, View, ViewMut, argument, kernel};
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Spectrum {
-    pub size: [u32; 3],
-    pub first_b: u32,
-    pub count_b: u32,
+    size: [u32; 3],
+    first_b: u32,
+    count_b: u32,
+    /// `u32::MAX` over the points along b and c, since division is slow on a GPU.
+    inverses: [u32; 2],
+}
+
+/// The quotient and remainder of a number below 2^31.
+#[inline(always)]
+fn divide(number: u32, divisor: u32, inverse: u32) -> (u32, u32) {
+    let quotient = ((u64::from(number) * u64::from(inverse)) >> 32) as u32;
+    let remainder = number - quotient * divisor;
+    if remainder < divisor { (quotient, remainder) } else { (quotient + 1, remainder - divisor) }
 }
 
 impl Spectrum {
+    pub fn new(size: [u32; 3], along_b: Range<u32>) -> Self {
+        let count_b = along_b.len() as u32;
+        Self {
+            size,
+            first_b: along_b.start,
+            count_b,
+            inverses: [count_b, size[2] / 2 + 1].map(|count| u32::MAX / count),
+        }
+    }
+
     #[inline(always)]
     fn indices(&self, point: usize) -> [u32; 3] {
-        let (line, c) =
-            (point as u32 / (self.size[2] / 2 + 1), point as u32 % (self.size[2] / 2 + 1));
-        [line / self.count_b, self.first_b + line % self.count_b, c]
+        let (line, c) = divide(point as u32, self.size[2] / 2 + 1, self.inverses[1]);
+        let (a, b) = divide(line, self.count_b, self.inverses[0]);
+        [a, self.first_b + b, c]
     }
 
     /// Whether a plane holds each point's mirror image too. The other planes stand for theirs.
@@ -53,10 +74,10 @@ impl<R: Real> Influence<'_, R> {
         let signed =
             |index: u32, size: u32| index as i32 - if 2 * index < size { 0 } else { size as i32 };
         let [i, j, k] = [signed(a, size_a), signed(b, size_b), c as i32].map(R::from_i32);
-        let m = [0, 1, 2].map(|d| {
-            i * self.reciprocal[0][d] + j * self.reciprocal[1][d] + k * self.reciprocal[2][d]
-        });
-        let square = m[0] * m[0] + m[1] * m[1] + m[2] * m[2];
+        let [along_a, along_b, along_c] = self.reciprocal;
+        let m =
+            [0, 1, 2].map(|d| k.times_plus(along_c[d], j.times_plus(along_b[d], i * along_a[d])));
+        let square = m[2].times_plus(m[2], m[1].times_plus(m[1], m[0] * m[0]));
         let [x, y, z] =
             [a, size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize));
         let value = self.strength * x * y * z * (-self.decay * square).exp() / square;
@@ -68,6 +89,8 @@ kernel! {
     /// Has one item for each point.
     pub struct Solve<'a, R> in "pme" {
         pub influence: Influence<'a, R>,
+        /// 0 if the cell vectors are at right angles.
+        pub is_tilted: u32,
         pub spectrum: ViewMut<'a, [R; 2]>,
     }
 }
@@ -81,7 +104,10 @@ impl<R: Real> Kernel for Solve<'_, R> {
         // A Nyquist index is its own negative, so in a tilted cell a point and its mirror image get
         // different factors. The real transform is defined only if they are equal, and the energy
         // sees their mean anyway.
-        if shape.is_own_mirror(c) && (2 * a == size_a || 2 * b == size_b || 2 * c == size_c) {
+        if self.is_tilted != 0
+            && shape.is_own_mirror(c)
+            && (2 * a == size_a || 2 * b == size_b || 2 * c == size_c)
+        {
             let mirror = [(size_a - a) % size_a, (size_b - b) % size_b, c];
             factor = R::from_f64(0.5) * (factor + self.influence.at(mirror).2);
         }

@@ -4,10 +4,11 @@ use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::frame::dot;
 use crate::{Real, thread};
 
-/// Takes positions to the mesh.
+/// Takes positions to the mesh, and knows the planes of it that a rank has.
+///
+/// Those lie in memory with c running fastest, and each line is padded for its transform.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct MeshMap {
@@ -16,6 +17,21 @@ pub struct MeshMap {
     pub reciprocal: [[f64; 3]; 3],
     pub size: [u32; 3],
     pub order: u32,
+    pub first_plane: u32,
+    pub planes: u32,
+}
+
+/// `(point + 1) % size`.
+#[inline(always)]
+pub(super) fn after(point: u32, size: u32) -> u32 {
+    if point + 1 < size { point + 1 } else { 0 }
+}
+
+/// Gives a point, and moves it on.
+#[inline(always)]
+fn take(point: &mut u32, size: u32) -> u32 {
+    let next = after(*point, size);
+    core::mem::replace(point, next)
 }
 
 impl MeshMap {
@@ -23,24 +39,58 @@ impl MeshMap {
     /// That distance is NaN if the position is not finite.
     #[inline(always)]
     pub fn along<R: Real>(&self, axis: usize, position: [R; 3]) -> (u32, R) {
-        let s =
-            dot([0, 1, 2].map(|d| position[d].to_f64() - self.origin[d]), self.reciprocal[axis]);
+        let ([x, y, z], [a, b, c]) =
+            ([0, 1, 2].map(|d| position[d].to_f64() - self.origin[d]), self.reciprocal[axis]);
+        let s = z.times_plus(c, y.times_plus(b, x * a));
         let u = (s - Real::floor(s)) * f64::from(self.size[axis]);
-        let first = u as u32;
-        (if first < self.size[axis] { first } else { 0 }, R::from_f64(u - f64::from(first)))
+        let first = Real::floor(u);
+        (if (first as u32) < self.size[axis] { first as u32 } else { 0 }, R::from_f64(u - first))
     }
 
-    /// The force on a charge, from the derivatives of the potential with respect to mesh coordinates.
+    /// The reals in a line.
     #[inline(always)]
-    pub fn force<R: Real>(&self, charge: R, gradient: [R; 3]) -> [R; 3] {
-        let step = |axis: usize, d: usize| {
-            R::from_f64(f64::from(self.size[axis]) * self.reciprocal[axis][d])
-        };
-        [0, 1, 2].map(|d| {
-            -charge
-                * (gradient[0] * step(0, d) + gradient[1] * step(1, d) + gradient[2] * step(2, d))
-        })
+    pub fn line_length(&self) -> u32 {
+        2 * (self.size[2] / 2 + 1)
     }
+
+    /// The reals in the rank's planes.
+    #[inline(always)]
+    pub fn slab_length(&self) -> usize {
+        self.planes as usize * self.size[1] as usize * self.line_length() as usize
+    }
+
+    /// Gives where each plane from `plane` on starts in memory, if the rank has it.
+    #[inline(always)]
+    pub(super) fn planes_from(&self, mut plane: u32) -> impl FnMut() -> Option<u32> {
+        move || {
+            let in_slab = take(&mut plane, self.size[0]).wrapping_sub(self.first_plane);
+            (in_slab < self.planes).then(|| in_slab * self.size[1] * self.line_length())
+        }
+    }
+
+    /// Where a stencil's lines start in a plane, and where its points are in a line.
+    #[inline(always)]
+    pub(super) fn places<const N: usize>(
+        &self,
+        [_, mut b, mut c]: [u32; 3],
+    ) -> ([u32; N], [u32; N]) {
+        let lines = from_fn(|_| take(&mut b, self.size[1]) * self.line_length());
+        (lines, from_fn(|_| take(&mut c, self.size[2])))
+    }
+
+    /// Row `d` is the change of mesh coordinate `d` with position.
+    pub fn jacobian<R: Real>(&self) -> [[R; 3]; 3] {
+        [0, 1, 2]
+            .map(|axis| self.reciprocal[axis].map(|x| R::from_f64(f64::from(self.size[axis]) * x)))
+    }
+}
+
+/// The force on a charge, from the derivatives of the potential with respect to mesh coordinates.
+#[inline(always)]
+pub fn force<R: Real>(charge: R, [a, b, c]: [R; 3], jacobian: &[[R; 3]; 3]) -> [R; 3] {
+    [0, 1, 2].map(|d| {
+        -charge * c.times_plus(jacobian[2][d], b.times_plus(jacobian[1][d], a * jacobian[0][d]))
+    })
 }
 
 /// A cardinal B-spline at `N` points. Weight `k` belongs to the point `k` above the first.
@@ -59,12 +109,14 @@ impl<R: Real, const N: usize> Spline<R, N> {
         let raise = |lower: [R; N], order: usize| {
             let scale = R::from_f64(1.0 / (order - 1) as f64);
             from_fn(|k| {
-                let rising = || (past_first + number(order - 1 - k)) * below(lower, k);
-                let falling = || (number(k + 1) - past_first) * lower[k];
+                let (rising, falling) =
+                    (past_first + number((order - 1).saturating_sub(k)), || {
+                        (number(k + 1) - past_first) * lower[k]
+                    });
                 match k {
                     0 => scale * falling(),
-                    _ if k + 1 < order => scale * (rising() + falling()),
-                    _ if k + 1 == order => scale * rising(),
+                    _ if k + 1 < order => scale * rising.times_plus(lower[k - 1], falling()),
+                    _ if k + 1 == order => scale * rising * lower[k - 1],
                     _ => R::ZERO,
                 }
             })
@@ -74,35 +126,11 @@ impl<R: Real, const N: usize> Spline<R, N> {
     }
 }
 
-/// A box of mesh points in memory, which may run over the periodic boundary.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Region {
-    pub start: [u32; 3],
-    /// At most the mesh's.
-    pub size: [u32; 3],
-    pub strides: [u32; 3],
-}
-
-/// The place of a point that is not in the region.
-pub const OUTSIDE: u32 = u32::MAX;
-
-/// `first`, and the points after it, counted from `start` on a ring of `size` points.
-#[inline(always)]
-pub(super) fn ring(first: u32, start: u32, size: u32) -> impl FnMut() -> u32 {
-    let mut next = if first >= start { first - start } else { first + size - start };
-    move || {
-        let point = next;
-        next = if point + 1 == size { 0 } else { point + 1 };
-        point
-    }
-}
-
-/// Along each axis, a particle's spline and what each of its points adds to an index in a region.
+/// A particle's first mesh point and its spline, along each axis.
 #[derive(Clone, Copy, Debug)]
 pub struct Stencil<R, const N: usize> {
+    pub first: [u32; 3],
     pub splines: [Spline<R, N>; 3],
-    pub places: [[u32; N]; 3],
 }
 
 /// Moves each element one down. A loop that does so needs no variable index, and can thus keep its
@@ -116,58 +144,53 @@ fn advance<T: Copy, const N: usize>(array: &mut [T; N]) -> T {
 
 impl<R: Real, const N: usize> Stencil<R, N> {
     #[inline(always)]
-    pub fn new(map: &MeshMap, region: &Region, position: [R; 3]) -> Self {
-        let along = |axis: usize| {
-            let (first, past_first) = map.along(axis, position);
-            let mut next = ring(first, region.start[axis], map.size[axis]);
-            let place = |point| {
-                if point < region.size[axis] { point * region.strides[axis] } else { OUTSIDE }
-            };
-            (Spline::at(past_first), from_fn(|_| place(next())))
-        };
-        let (a, b, c) = (along(0), along(1), along(2));
-        Self { splines: [a.0, b.0, c.0], places: [a.1, b.1, c.1] }
+    pub fn new(map: &MeshMap, position: [R; 3]) -> Self {
+        let [a, b, c] = [0, 1, 2].map(|axis| map.along(axis, position));
+        Self {
+            first: [a.0, b.0, c.0],
+            splines: [Spline::at(a.1), Spline::at(b.1), Spline::at(c.1)],
+        }
     }
 
-    /// Hands each line along c that is in the region to `add`: its index, and each point's share of
-    /// `charge`. The points' own places are `self.places[2]`.
+    /// Hands `add` each point's share of `charge` in fixed point, after its plane and its steps along
+    /// b and c. `next_plane` says where each plane is, unless it is to be left out.
     #[inline(always)]
-    pub fn spread(&self, charge: R, mut add: impl FnMut(u32, [R; N])) {
-        let (mut places_a, mut weights_a) = (self.places[0], self.splines[0].weights);
+    pub fn spread(
+        &self,
+        charge: R,
+        mut next_plane: impl FnMut() -> Option<u32>,
+        add: impl Fn(u32, usize, usize, i64),
+    ) {
+        let [mut along_a, along_b, along_c] = self.splines.map(|spline| spline.weights);
         for _ in 0..thread::rolled(N) {
-            let (a, plane) = (advance(&mut places_a), charge * advance(&mut weights_a));
-            for k in 0..N {
-                let (b, line) = (self.places[1][k], plane * self.splines[1].weights[k]);
-                if a != OUTSIDE && b != OUTSIDE {
-                    add(a + b, self.splines[2].weights.map(|weight| line * weight));
+            let share = charge * advance(&mut along_a);
+            let Some(plane) = next_plane() else { continue };
+            for (j, b) in along_b.into_iter().enumerate() {
+                for (k, c) in along_c.into_iter().enumerate() {
+                    add(plane, j, k, (share * b * c).to_fixed_point());
                 }
             }
         }
     }
 
-    /// The derivatives, with respect to mesh coordinates, of what the region's points interpolate.
+    /// The derivatives, with respect to mesh coordinates, of what the points' values interpolate.
+    /// The arguments are as for [`spread`](Self::spread).
     #[inline(always)]
-    pub fn gradient(&self, value: impl Fn(u32) -> R) -> [R; 3] {
-        // A point outside is read elsewhere, and has no weight.
-        let along = |axis: usize| {
-            let (Spline { weights, derivatives }, places) = (self.splines[axis], self.places[axis]);
-            let within = |values: [R; N]| {
-                from_fn(|k| if places[k] == OUTSIDE { R::ZERO } else { values[k] })
-            };
-            let spline =
-                Spline::<R, N> { weights: within(weights), derivatives: within(derivatives) };
-            (spline, places.map(|place| if place == OUTSIDE { 0 } else { place }))
-        };
-        let ((mut along_a, mut places_a), (along_b, places_b), (along_c, places_c)) =
-            (along(0), along(1), along(2));
-        let mut gradient = [R::ZERO; 3];
+    pub fn gradient(
+        &self,
+        mut next_plane: impl FnMut() -> Option<u32>,
+        value: impl Fn(u32, usize, usize) -> R,
+    ) -> [R; 3] {
+        let ([mut along_a, along_b, along_c], mut gradient) = (self.splines, [R::ZERO; 3]);
         for _ in 0..thread::rolled(N) {
-            let a = advance(&mut places_a);
+            let (weight, derivative) =
+                (advance(&mut along_a.weights), advance(&mut along_a.derivatives));
+            let Some(start) = next_plane() else { continue };
             let (mut plane, mut plane_by_b, mut plane_by_c) = (R::ZERO, R::ZERO, R::ZERO);
-            for (j, b) in places_b.into_iter().enumerate() {
+            for j in 0..N {
                 let (mut line, mut line_by_c) = (R::ZERO, R::ZERO);
-                for (k, c) in places_c.into_iter().enumerate() {
-                    let value = value(a + b + c);
+                for k in 0..N {
+                    let value = value(start, j, k);
                     line = value.times_plus(along_c.weights[k], line);
                     line_by_c = value.times_plus(along_c.derivatives[k], line_by_c);
                 }
@@ -175,10 +198,12 @@ impl<R: Real, const N: usize> Stencil<R, N> {
                 plane_by_b = line.times_plus(along_b.derivatives[j], plane_by_b);
                 plane_by_c = line_by_c.times_plus(along_b.weights[j], plane_by_c);
             }
-            let (weight, derivative) =
-                (advance(&mut along_a.weights), advance(&mut along_a.derivatives));
-            let terms = [plane * derivative, plane_by_b * weight, plane_by_c * weight];
-            gradient = [0, 1, 2].map(|d| gradient[d] + terms[d]);
+            let [a, b, c] = gradient;
+            gradient = [
+                plane.times_plus(derivative, a),
+                plane_by_b.times_plus(weight, b),
+                plane_by_c.times_plus(weight, c),
+            ];
         }
         gradient
     }

@@ -1,180 +1,273 @@
 //! Spread and gather on a GPU, with one block for each tile and the tile in shared memory.
 //!
-//! A block spreads every particle that touches its tile, and alone writes those points. So the mesh
-//! needs no global atomics, and no pass to clear it.
+//! # Why no sum overflows
+//!
+//! Only 32-bit atomics are native to shared memory, so a tile takes at most [`MOST_IN_A_CELL`]
+//! particles from each cell of 2 × 2 × 2 points; any more go straight to the 64-bit mesh. Along one
+//! axis, the largest weights that the cells can give a point add up to at most 5/3. A point thus gets
+//! at most 13 (5/3)³ < 61 times the largest charge, from all tiles together, and with 25 fraction bits
+//! that fits. In `f64` a second word holds 21 lower bits, of at most 13 × 5³ shares.
 
 use core::array::from_fn;
 
-use super::direct::{Cloud, Gather, from_fixed_point};
-use super::stencil::{OUTSIDE, Region};
-use super::tiles::{BLOCK_SIZE, LONGEST_EDGE, Lists};
+use super::direct::{Gather, Spread};
+use super::stencil::MeshMap;
+use super::tiles::{BLOCK_SIZE, Layout, Lists, NARROW_POINTS, Tiling, WIDE_POINTS};
 use crate::thread::{self, Shared};
-use crate::{Item, Real, ScalarKind, ViewMut, argument, raw};
+use crate::{AtomicView, Item, Real, ScalarKind, View, argument, raw};
 
-const TILE_POINTS: u32 = LONGEST_EDGE.pow(3);
+const MOST_IN_A_CELL: u32 = 13;
+const LOW_BITS: u32 = 21;
 
-/// Visits the thread's share of the points in a box, c fastest.
-#[inline(always)]
-fn each_point([along_a, along_b, along_c]: [u32; 3], mut visit: impl FnMut([u32; 3], u32)) {
-    let split =
-        |index: u32| [index / (along_b * along_c), index / along_c % along_b, index % along_c];
-    let (mut index, step) = (thread::thread_idx_x(), split(BLOCK_SIZE));
-    let [mut a, mut b, mut c] = split(index);
-    while a < along_a {
-        visit([a, b, c], index);
-        let carry = u32::from(c + step[2] >= along_c);
-        c = c + step[2] - carry * along_c;
-        b += step[1] + carry;
-        let carry = u32::from(b >= along_b);
-        (a, b, index) = (a + step[0] + carry, b - carry * along_b, index + BLOCK_SIZE);
-    }
+const fn is_wide<R: Real>() -> bool {
+    matches!(R::KIND, ScalarKind::F64)
 }
 
-/// A box of the slab, as it lies in shared memory with no gaps.
-#[inline(always)]
-fn packed(slab: &Region, offset: [u32; 3], size: [u32; 3]) -> Region {
-    Region {
-        start: [0, 1, 2].map(|d| slab.start[d] + offset[d]),
-        size,
-        strides: [size[1] * size[2], size[2], 1],
-    }
+/// The fraction bits of the largest charge.
+pub const fn fraction_bits<R: Real>() -> u32 {
+    25 + if is_wide::<R>() { LOW_BITS } else { 0 }
 }
 
-/// 64-bit sums, each as `high << 32` plus a signed `low`: only 32-bit atomics are native to shared memory.
+/// A block's tile in shared memory: one word for each point in `f32`, and two in `f64`.
 #[derive(Clone, Copy)]
-struct Sums {
-    low: Shared<TILE_POINTS>,
-    high: Shared<TILE_POINTS>,
+struct Tile {
+    words: Shared<0>,
+    layout: Layout,
+    /// The points in use along each axis.
+    size: [u32; 3],
 }
 
-impl Sums {
+impl Tile {
     #[inline(always)]
-    fn add<R: Real, const N: usize>(self, line: u32, places: [u32; N], shares: [R; N]) {
-        let highs: [u32; N] = from_fn(|k| {
-            if places[k] == OUTSIDE {
-                return 0;
-            }
-            let share = shares[k].to_fixed_point();
-            let low = share as i32;
-            let before = self.low.add((line + places[k]) % TILE_POINTS, low as u32) as i32;
-            // What the low word cannot hold of the exact sum. In f32 that is almost always nothing.
-            ((share + i64::from(before) - i64::from(before.wrapping_add(low))) >> 32) as u32
-        });
-        if highs.into_iter().fold(0, |any, high| any | high) != 0 {
-            for k in 0..N {
-                if highs[k] != 0 {
-                    self.high.add(line + places[k], highs[k]);
-                }
-            }
+    fn reserve<R: Real, const N: usize>(tiling: &Tiling) -> Self {
+        let (layout, edges) = (const { Layout::of::<R>(N) }, tiling.edges());
+        assert!(
+            edges[0] <= layout.longest[0]
+                && edges[1] <= layout.longest[1]
+                && edges[2] <= layout.longest[2]
+        );
+        let words = if is_wide::<R>() {
+            Shared::<{ 2 * WIDE_POINTS }>::reserve().of_any_size()
+        } else {
+            Shared::<NARROW_POINTS>::reserve().of_any_size()
+        };
+        Self { words, layout, size: edges.map(|edge| edge + N as u32 - 1) }
+    }
+
+    /// Gives where each of a stencil's planes starts.
+    #[inline(always)]
+    fn planes_from(&self, [a, b, c]: [u32; 3]) -> impl FnMut() -> Option<u32> {
+        let (step, mut next) =
+            (self.layout.plane, a * self.layout.plane + b * self.layout.line + c);
+        move || {
+            next += step;
+            Some(next - step)
         }
     }
 
     #[inline(always)]
-    fn get(self, index: u32) -> i64 {
-        (i64::from(self.high.get(index) as i32) << 32) + i64::from(self.low.get(index) as i32)
+    fn index(&self, plane: u32, j: usize, k: usize) -> u32 {
+        plane + j as u32 * self.layout.line + k as u32
+    }
+
+    /// Visits the thread's lines along a: each one's index in the tile, and its place in a plane of the mesh.
+    #[inline(always)]
+    fn each_line(&self, map: &MeshMap, corner: [u32; 3], mut visit: impl FnMut(u32, u32)) {
+        let mut line = thread::thread_idx_x();
+        while line < self.size[1] * self.size[2] {
+            let (b, c) = (line / self.size[2], line % self.size[2]);
+            visit(
+                b * self.layout.line + c,
+                (corner[1] + b) % map.size[1] * map.line_length() + (corner[2] + c) % map.size[2],
+            );
+            line += BLOCK_SIZE;
+        }
     }
 }
 
 argument! {
-    /// Writes the whole slab to `mesh`, or if that is empty adds to `sums`.
+    /// Adds the tiles to `narrow` if it is not empty, which only `f32` allows, and else to the wide sums.
     pub struct TiledSpread<'a, R> {
-        pub cloud: Cloud<'a, R>,
+        pub spread: Spread<'a, R>,
         pub lists: Lists<'a>,
-        pub mesh: ViewMut<'a, R>,
-        pub sums: ViewMut<'a, i64>,
+        pub counts: AtomicView<'a, u32>,
+        pub narrow: AtomicView<'a, i32>,
     }
 }
 
 impl<R: Real> TiledSpread<'_, R> {
     #[inline(always)]
-    pub(super) fn run<const N: usize>(&self, item: Item) {
-        let (sums, cloud) = (Sums { low: Shared::reserve(), high: Shared::reserve() }, &self.cloud);
-        let (head, has_particles) = self.lists.open(item);
-        if !has_particles && self.mesh.is_empty() {
-            return;
+    pub(super) fn run<const N: usize>(&self, _: Item) {
+        let (Spread { cloud, .. }, tiling) = (&self.spread, &self.lists.tiling);
+        let share = self.lists.share(
+            self.counts.load(thread::block_idx_x() as usize),
+            self.counts.load(tiling.strays()),
+        );
+        let (tile, cells, own) =
+            (Tile::reserve::<R, N>(tiling), Shared::<512>::reserve(), thread::thread_idx_x());
+        if share.members > 0 {
+            for index in (own..tile.size[0] * tile.layout.plane).step_by(BLOCK_SIZE as usize) {
+                // SAFETY: the layout has room for that many planes.
+                unsafe { tile.set_words::<R>(index, [0, 0]) };
+            }
+            (own..512).step_by(BLOCK_SIZE as usize).for_each(|cell| cells.set(cell, 0));
+            thread::sync_threads();
         }
-        let (offset, size) = self.lists.tiling.own_tile(&cloud.slab);
-        let (tile, mut index) = (packed(&cloud.slab, offset, size), thread::thread_idx_x());
-        while index < size[0] * size[1] * size[2] {
-            sums.low.set(index, 0);
-            sums.high.set(index, 0);
-            index += BLOCK_SIZE;
-        }
-        self.lists.visit(head, false, |row| {
-            let stencil = cloud.stencil::<N>(row, &tile);
-            stencil.spread(cloud.charge(row), |line, shares| {
-                sums.add(line, stencil.places[2], shares)
+
+        self.lists.visit(share, |row, is_member| {
+            let (stencil, charge) = cloud.load::<N>(row);
+            let [a, b, c] = tiling.within_tile(&cloud.map, stencil.first);
+            if !is_member || cells.add((a / 2 * 8 + b / 2) * 8 + c / 2, 1) >= MOST_IN_A_CELL {
+                self.counts.store(tiling.spilled(), 1);
+                return self.spread.add(&stencil, charge);
+            }
+            // SAFETY: a stencil that starts within the tile's edges ends within its size.
+            stencil.spread(charge, tile.planes_from([a, b, c]), |plane, j, k, share| unsafe {
+                tile.add::<R>(tile.index(plane, j, k), share)
             });
         });
+        if share.members > 0 {
+            thread::sync_threads();
+            self.flush(&tile);
+        }
+    }
 
-        let unit = 1.0 / cloud.factor;
-        each_point(size, |point, index| {
-            let [a, b, c] = [0, 1, 2].map(|d| (offset[d] + point[d]) * cloud.slab.strides[d]);
-            // SAFETY: each point is in one tile, and there one thread has it.
-            let (point, sum) = (unsafe { raw::item((a + b + c) as usize) }, sums.get(index));
-            if !self.mesh.is_empty() {
-                self.mesh.set(point, from_fixed_point(sum, unit));
-            } else if sum != 0 {
-                self.sums.set(point, self.sums.get(point) + sum);
+    #[inline(always)]
+    fn flush(&self, tile: &Tile) {
+        let (Spread { cloud, sums }, corner) = (&self.spread, self.lists.tiling.own_corner());
+        let is_narrow = !is_wide::<R>() && !self.narrow.is_empty();
+        assert!(if is_narrow { self.narrow.len() } else { sums.len() } >= cloud.map.slab_length());
+        tile.each_line(&cloud.map, corner, |index, place| {
+            let mut next_plane = cloud.map.planes_from(corner[0] % cloud.map.size[0]);
+            for a in 0..tile.size[0] {
+                // SAFETY: the point is in the tile, and its place is in the slab, which the view covers.
+                unsafe {
+                    match (tile.sum::<R>(index + a * tile.layout.plane), next_plane()) {
+                        (0, _) | (_, None) => {}
+                        (sum, Some(plane)) if is_narrow => {
+                            self.narrow.add_unchecked(plane + place, sum as i32)
+                        }
+                        (sum, Some(plane)) => sums.add_unchecked(plane + place, sum),
+                    }
+                }
             }
         });
     }
 }
 
-/// The shared memory of a tile with the points that its particles reach beyond it, in words.
-const GATHER_WORDS: u32 = 8192;
+/// Each of these takes an index that is within the tile.
+impl Tile {
+    #[inline(always)]
+    unsafe fn set_words<R: Real>(&self, index: u32, [first, second]: [u32; 2]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.words.set_unchecked(index, first);
+            if is_wide::<R>() {
+                self.words.set_unchecked(index + WIDE_POINTS, second);
+            }
+        }
+    }
 
-/// Whether [`TiledGather`] has room for tiles of [`LONGEST_EDGE`].
-pub const fn can_gather_tiles<R: Real>(order: usize) -> bool {
-    matches!(R::KIND, ScalarKind::F32) && (LONGEST_EDGE + order as u32 - 1).pow(3) <= GATHER_WORDS
+    #[inline(always)]
+    unsafe fn words<R: Real>(&self, index: u32) -> [u32; 2] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            [
+                self.words.get_unchecked(index),
+                if is_wide::<R>() { self.words.get_unchecked(index + WIDE_POINTS) } else { 0 },
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add<R: Real>(&self, index: u32, share: i64) {
+        let high = if is_wide::<R>() { (share + (1 << (LOW_BITS - 1))) >> LOW_BITS } else { share };
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.words.add_unchecked(index, high as u32);
+            if is_wide::<R>() {
+                self.words.add_unchecked(index + WIDE_POINTS, (share - (high << LOW_BITS)) as u32);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum<R: Real>(&self, index: u32) -> i64 {
+        // SAFETY: the caller's promise.
+        let [high, low] = unsafe { self.words::<R>(index) }.map(|word| i64::from(word as i32));
+        if is_wide::<R>() { (high << LOW_BITS) + low } else { high }
+    }
+}
+
+#[inline(always)]
+fn to_words<R: Real>(value: R) -> [u32; 2] {
+    if is_wide::<R>() { bytemuck::cast(value) } else { [bytemuck::cast(value), 0] }
+}
+
+#[inline(always)]
+fn from_words<R: Real>(words: [u32; 2]) -> R {
+    if is_wide::<R>() { bytemuck::cast(words) } else { bytemuck::cast(words[0]) }
 }
 
 argument! {
-    /// Each particle must touch the slab.
     pub struct TiledGather<'a, R> {
         pub gather: Gather<'a, R>,
         pub lists: Lists<'a>,
+        pub counts: View<'a, u32>,
     }
 }
 
 impl<R: Real> TiledGather<'_, R> {
     #[inline(always)]
-    pub(super) fn run<const N: usize>(&self, item: Item) {
-        assert!(can_gather_tiles::<R>(N));
-        let (values, Gather { cloud, mesh, .. }) =
-            (Shared::<GATHER_WORDS>::reserve(), &self.gather);
-        let (head, has_particles) = self.lists.open(item);
-        if !has_particles {
-            return;
-        }
-        let (offset, size) = self.lists.tiling.own_tile(&cloud.slab);
-        let tile = packed(
-            &cloud.slab,
-            offset,
-            [0, 1, 2].map(|d| cloud.map.size[d].min(size[d] + N as u32 - 1)),
+    pub(super) fn run<const N: usize>(&self, _: Item) {
+        let (cloud, tiling) = (&self.gather.cloud, &self.lists.tiling);
+        let share = self.lists.share(
+            self.counts.get(thread::block_idx_x() as usize),
+            self.counts.get(tiling.strays()),
         );
-        each_point(tile.size, |point, index| {
-            let wrapped = |d: usize, at: u32| {
-                if at < cloud.map.size[d] { at } else { at - cloud.map.size[d] }
-            };
-            let [a, b, c] = [0, 1, 2].map(|d| wrapped(d, offset[d] + point[d]));
-            // Another rank has the other planes, and adds their part of the force.
-            if a < cloud.slab.size[0] {
-                let value =
-                    mesh.get((a * cloud.slab.strides[0] + b * cloud.slab.strides[1] + c) as usize);
-                values.set(index, (value.to_f64() as f32).to_bits());
-            } else {
-                values.set(index, 0);
-            }
-        });
-        self.lists.visit(head, true, |row| {
+        let tile = Tile::reserve::<R, N>(tiling);
+        if share.members > 0 {
+            self.fetch(&tile);
+            thread::sync_threads();
+        }
+        self.lists.visit(share, |row, is_member| {
+            let (stencil, charge) = cloud.load::<N>(row);
+            // SAFETY: a stencil that starts within the tile's edges ends within its size.
             let value =
-                |index| R::from_f64(f32::from_bits(values.get(index % GATHER_WORDS)).into());
-            // SAFETY: each particle has one first tile, and there one thread has it.
-            self.gather.write_force(
-                unsafe { raw::item(row) },
-                cloud.stencil::<N>(row, &tile).gradient(value),
-            );
+                |plane, j, k| from_words(unsafe { tile.words::<R>(tile.index(plane, j, k)) });
+            let planes = tile.planes_from(tiling.within_tile(&cloud.map, stencil.first));
+            let gradient = if is_member {
+                stencil.gradient(planes, value)
+            } else {
+                self.gather.gradient(&stencil)
+            };
+            // SAFETY: each particle is listed once.
+            self.gather.write_force(unsafe { raw::item(row) }, charge, gradient);
+        });
+    }
+
+    #[inline(always)]
+    fn fetch(&self, tile: &Tile) {
+        const PLANES_IN_FLIGHT: usize = 10;
+        let (Gather { cloud, mesh, .. }, corner) = (&self.gather, self.lists.tiling.own_corner());
+        assert!(mesh.len() >= cloud.map.slab_length());
+        tile.each_line(&cloud.map, corner, |index, place| {
+            let mut next_plane = cloud.map.planes_from(corner[0] % cloud.map.size[0]);
+            for first in (0..tile.size[0]).step_by(PLANES_IN_FLIGHT) {
+                // Another rank has the other planes, and adds their part of the force.
+                // SAFETY: the place is in the slab, which the view covers.
+                let load = |plane| unsafe { mesh.get_unchecked(plane + place) };
+                let values: [R; PLANES_IN_FLIGHT] = from_fn(|_| next_plane().map_or(R::ZERO, load));
+                let _: [(); PLANES_IN_FLIGHT] = from_fn(|k| {
+                    let a = first + k as u32;
+                    if a < tile.size[0] {
+                        // SAFETY: the point is in the tile.
+                        unsafe {
+                            tile.set_words::<R>(index + a * tile.layout.plane, to_words(values[k]))
+                        };
+                    }
+                });
+            }
         });
     }
 }

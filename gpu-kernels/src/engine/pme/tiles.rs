@@ -1,194 +1,220 @@
-//! Tiles of the mesh, and for each the particles that touch it.
+//! Tiles of the mesh, and the particles whose stencil starts in each.
 //!
-//! Each tile has one linked list for each thread of its block. A particle joins a list with a single
-//! atomic swap, so binning is one launch and has no capacity that clustering could exceed. The order
-//! in a list varies, but nothing depends on it.
+//! A tile has room for a few times the mean number of particles. Any more are *strays*, which go
+//! straight to and from the mesh. Who is a stray, and the order in a tile, vary from run to run, but
+//! both ways give the same bits.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::stencil::{MeshMap, Region, ring};
-use crate::thread::{self, Shared};
-use crate::{AtomicView, Item, Kernel, Real, View, ViewMut, argument, kernel};
+use super::stencil::MeshMap;
+use crate::thread::{self, WARP_SIZE};
+use crate::{AtomicView, Item, Kernel, Real, ScalarKind, View, ViewMut, argument, kernel, raw};
 
-pub const BLOCK_SIZE: u32 = 256;
-/// The most points along a tile's edge.
-pub const LONGEST_EDGE: u32 = 16;
-/// A stencil touches at most two tiles along each axis.
-pub const CORNERS: usize = 8;
-/// Each has an entry for every corner.
-pub const MAX_PARTICLES: usize = i32::MAX as usize / CORNERS;
+/// A thread for each point in a plane of the usual tile.
+pub const BLOCK_SIZE: u32 = 384;
 
-/// Divides a slab evenly.
+/// How a tile lies in shared memory, with the points beyond it that its particles reach.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub longest: [u32; 3],
+    pub line: u32,
+    pub plane: u32,
+}
+
+/// The points that a block has shared memory for, in `f32` and in `f64`.
+pub(super) const NARROW_POINTS: u32 = 7000;
+pub(super) const WIDE_POINTS: u32 = 5400;
+
+impl Layout {
+    pub const fn of<R: Real>(order: usize) -> Self {
+        let (beyond, along_b) = (order as u32 - 1, if order <= 5 { 16 } else { 8 });
+        let points = if matches!(R::KIND, ScalarKind::F32) { NARROW_POINTS } else { WIDE_POINTS };
+        let (line, plane) = (16 + beyond, (along_b + beyond) * (16 + beyond));
+        Self { longest: [1 << (points / plane - beyond).ilog2(), along_b, 16], line, plane }
+    }
+}
+
+/// Covers the first points of all stencils that touch a rank's planes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tiling {
+    start_plane: u32,
+    /// Each edge has `1 << bits` points.
+    bits: [u32; 3],
     count: [u32; 3],
-    /// Tiles for each point, in fixed point.
-    step: [u32; 3],
-}
-
-const STEP_BITS: u32 = 20;
-
-#[inline(always)]
-fn start_of(tile: u32, step: u32) -> u32 {
-    (tile << STEP_BITS).div_ceil(step)
+    pub tiles: u32,
 }
 
 impl Tiling {
-    /// Where an axis has several tiles, each has at least half of `edge` points, which must be at
-    /// least one less than the order.
-    pub fn new(slab: &Region, edge: [u32; 3]) -> Self {
-        let count = [0, 1, 2].map(|d| slab.size[d].div_ceil(edge[d]));
-        Self { count, step: [0, 1, 2].map(|d| (count[d] << STEP_BITS) / slab.size[d]) }
+    /// The edges are powers of two from 2 on.
+    pub fn new(map: &MeshMap, edges: [u32; 3]) -> Self {
+        let planes = map.size[0].min(map.planes + map.order - 1);
+        let start_plane = (map.first_plane + map.planes + map.size[0] - planes) % map.size[0];
+        let count = [
+            planes.div_ceil(edges[0]),
+            map.size[1].div_ceil(edges[1]),
+            map.size[2].div_ceil(edges[2]),
+        ];
+        Self { start_plane, bits: edges.map(u32::ilog2), count, tiles: count.iter().product() }
     }
 
-    /// The lists of all tiles, which are also the items of a launch over them.
-    pub fn lists(&self) -> usize {
-        self.count.iter().map(|&count| count as usize).product::<usize>() * BLOCK_SIZE as usize
-    }
-
-    /// This block's tile, with its points counted from the slab's start.
+    /// The row of the counts that has the number of strays. Each tile's row comes before it.
     #[inline(always)]
-    pub(super) fn own_tile(&self, slab: &Region) -> ([u32; 3], [u32; 3]) {
+    pub fn strays(&self) -> usize {
+        self.tiles as usize
+    }
+
+    /// The last row of the counts, which is raised once a particle is spread straight to the mesh.
+    #[inline(always)]
+    pub fn spilled(&self) -> usize {
+        self.tiles as usize + 1
+    }
+
+    #[inline(always)]
+    pub(super) fn edges(&self) -> [u32; 3] {
+        self.bits.map(|bits| 1 << bits)
+    }
+
+    /// A point, counted from the first tile's corner.
+    #[inline(always)]
+    fn offset(&self, map: &MeshMap, [a, b, c]: [u32; 3]) -> [u32; 3] {
+        [if a < self.start_plane { a + map.size[0] } else { a } - self.start_plane, b, c]
+    }
+
+    /// A point, counted from its own tile's corner.
+    #[inline(always)]
+    pub(super) fn within_tile(&self, map: &MeshMap, point: [u32; 3]) -> [u32; 3] {
+        let (offset, edges) = (self.offset(map, point), self.edges());
+        [0, 1, 2].map(|d| offset[d] & (edges[d] - 1))
+    }
+
+    /// The corner of this block's tile, which may be past the end of the mesh along a.
+    #[inline(always)]
+    pub(super) fn own_corner(&self) -> [u32; 3] {
         let (block, [_, along_b, along_c]) = (thread::block_idx_x(), self.count);
         let tile = [block / (along_b * along_c), block / along_c % along_b, block % along_c];
-        let start = |d: usize, tile: u32| start_of(tile, self.step[d]).min(slab.size[d]);
-        let starts = [0, 1, 2].map(|d| start(d, tile[d]));
-        (starts, [0, 1, 2].map(|d| start(d, tile[d] + 1) - starts[d]))
+        [
+            self.start_plane + (tile[0] << self.bits[0]),
+            tile[1] << self.bits[1],
+            tile[2] << self.bits[2],
+        ]
     }
 }
 
 kernel! {
-    /// Adds each particle to the tiles that it touches. Its corner 0 is the first of those.
+    /// Bins the particles, and clears what the step's later kernels add to. Its items are whole warps.
     pub struct JoinTiles<'a, R> in "pme" {
         pub positions: View<'a, [R; 3]>,
         pub map: MeshMap,
-        pub slab: Region,
         pub tiling: Tiling,
-        pub heads: AtomicView<'a, u32>,
-        /// The entry after each particle's, for one corner after another.
-        pub next: AtomicView<'a, u32>,
+        pub items: usize,
+        /// Zero before the launch.
+        pub counts: AtomicView<'a, u32>,
+        /// A row for each tile.
+        pub members: AtomicView<'a, u32>,
+        pub strays: AtomicView<'a, u32>,
+        /// The counts of the next step.
+        pub next_counts: ViewMut<'a, u32>,
+        /// Each state's mesh, where it is to hold sums.
+        pub first_mesh: ViewMut<'a, u64>,
+        pub second_mesh: ViewMut<'a, u64>,
     }
 }
 
 impl<R: Real> JoinTiles<'_, R> {
-    /// The first and the other tile that a stencil touches along an axis, each if there is one.
     #[inline(always)]
-    fn touched(&self, axis: usize, position: [R; 3]) -> [Option<u32>; 2] {
-        let mut next =
-            ring(self.map.along(axis, position).0, self.slab.start[axis], self.map.size[axis]);
-        let mut tiles = [None; 2];
-        for _ in 0..self.map.order {
-            let point = next();
-            let tile = Some((point * self.tiling.step[axis]) >> STEP_BITS)
-                .filter(|_| point < self.slab.size[axis]);
-            tiles = [
-                tiles[0].or(tile),
-                if tiles[0].is_some() && tile != tiles[0] { tile.or(tiles[1]) } else { tiles[1] },
-            ];
+    fn clear<T: Pod>(&self, item: Item, view: &ViewMut<T>) {
+        assert!(item.index() < self.items);
+        let mut row = item.index();
+        while row < view.len() {
+            // SAFETY: no other item has this remainder.
+            view.set(unsafe { raw::item(row) }, T::zeroed());
+            row += self.items;
         }
-        tiles
+    }
+
+    /// One past the last tile, for a particle that does not touch the rank's planes.
+    #[inline(always)]
+    fn tile_of(&self, position: [R; 3]) -> u32 {
+        let Tiling { bits, count, tiles, .. } = self.tiling;
+        let offset =
+            self.tiling.offset(&self.map, [0, 1, 2].map(|axis| self.map.along(axis, position).0));
+        tiles.min(
+            ((offset[0] >> bits[0]) * count[1] + (offset[1] >> bits[1])) * count[2]
+                + (offset[2] >> bits[2]),
+        )
     }
 }
 
 impl<R: Real> Kernel for JoinTiles<'_, R> {
     #[inline(always)]
     fn run(&self, item: Item) {
-        let (row, position) = (item.index(), self.positions.get(item.index()));
-        let [along_a, along_b, along_c] = [0, 1, 2].map(|axis| self.touched(axis, position));
-        // Neighbouring rows take neighbouring lists, and no stride of rows always takes the same.
-        let list = (row as u32)
-            .wrapping_add((row as u32 / BLOCK_SIZE).wrapping_mul(0x9e37_79b9) >> 24)
-            % BLOCK_SIZE;
-        let followers: [Option<u32>; CORNERS] = core::array::from_fn(|corner| {
-            let [_, count_b, count_c] = self.tiling.count;
-            let tile = (along_a[corner / 4]? * count_b + along_b[corner / 2 % 2]?) * count_c
-                + along_c[corner % 2]?;
-            let head = tile as usize * BLOCK_SIZE as usize + list as usize;
-            Some(self.heads.swap(head, (row * CORNERS + corner + 1) as u32))
-        });
-        for (corner, follower) in followers.into_iter().enumerate() {
-            if let Some(follower) = follower {
-                self.next.store_at(corner, row, follower);
-            }
+        let (row, tiles) = (item.index(), self.tiling.tiles);
+        let position = (row < self.positions.len()).then(|| self.positions.get(row));
+        self.clear(item, &self.next_counts);
+        self.clear(item, &self.first_mesh);
+        self.clear(item, &self.second_mesh);
+
+        // Sorted particles share a tile with most of their warp, so one of them counts for all.
+        let tile = position.map_or(tiles, |position| self.tile_of(position));
+        let (alike, lane) = (thread::warp_match_any(tile), row as u32 % WARP_SIZE);
+        let rank = (alike & ((1 << lane) - 1)).count_ones();
+        let first = if rank == 0 && tile < tiles {
+            self.counts.add(tile as usize, alike.count_ones())
+        } else {
+            0
+        };
+        let place = (thread::warp_shuffle(first, alike.trailing_zeros()) + rank) as usize;
+        if tile < tiles && place < self.members.width() {
+            self.members.store_at(tile as usize, place, row as u32);
+        } else if position.is_some() {
+            self.strays.store(self.counts.add(self.tiling.strays(), 1) as usize, row as u32);
         }
     }
 }
 
 argument! {
+    /// What [`JoinTiles`] has made.
+    #[derive(Clone, Copy)]
     pub struct Lists<'a> {
         pub tiling: Tiling,
-        pub heads: ViewMut<'a, u32>,
-        pub next: View<'a, u32>,
-        /// Whether this is the step's last walk, which leaves the lists empty.
-        pub is_last_use: u32,
+        pub members: View<'a, u32>,
+        pub strays: View<'a, u32>,
     }
 }
 
-/// The entries that each thread takes from its list in one round.
-const HOPS: u32 = 6;
+/// One block's particles: those of its tile, and then its share of the strays.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub members: u32,
+    strays: u32,
+}
 
 impl Lists<'_> {
-    /// The start of the thread's list, and whether any of the tile's has an entry. The whole block calls it.
+    /// Takes what the counts say of this block's tile, and of the strays.
     #[inline(always)]
-    pub(super) fn open(&self, item: Item) -> (u32, bool) {
-        let head = self.heads.get(item);
-        if self.is_last_use != 0 && head != 0 {
-            self.heads.set(item, 0);
-        }
-        (head, thread::sync_threads_or(head != 0))
+    pub(super) fn share(&self, joined: u32, strays: u32) -> Share {
+        Share { members: joined.min(self.members.width() as u32), strays }
     }
 
-    /// Visits the tile's particles, or only those whose first tile it is, and then waits for the block.
-    ///
-    /// Lists differ in length, so their entries go through a queue that keeps all threads busy.
+    /// Visits the thread's particles, and says of each whether it is in the tile.
     #[inline(always)]
-    pub(super) fn visit(&self, mut entry: u32, only_first: bool, visit: impl Fn(usize)) {
-        const LENGTH: u32 = HOPS * BLOCK_SIZE;
-        let (queue, own) = (Shared::<{ LENGTH + 1 }>::reserve(), thread::thread_idx_x());
-        loop {
-            if own == 0 {
-                queue.set(LENGTH, 0);
+    pub(super) fn visit(&self, share: Share, visit: impl Fn(usize, bool)) {
+        let (block, mut member) = (thread::block_idx_x() as usize, thread::thread_idx_x());
+        let mut stray = thread::index_1d();
+        while member < share.members || stray < share.strays as usize {
+            let is_member = member < share.members;
+            let row = if is_member {
+                self.members.get_at(block, member as usize)
+            } else {
+                self.strays.get(stray)
+            };
+            visit(row as usize, is_member);
+            if is_member {
+                member += BLOCK_SIZE;
+            } else {
+                stray += self.tiling.tiles as usize * BLOCK_SIZE as usize;
             }
-            thread::sync_threads();
-            let mut hops = 0;
-            while entry != 0 && hops < HOPS {
-                let (row, corner) = ((entry - 1) / CORNERS as u32, (entry - 1) % CORNERS as u32);
-                entry = self.next.get_at(corner as usize, row as usize);
-                if corner == 0 || !only_first {
-                    queue.set(queue.add(LENGTH, 1), row);
-                    hops += 1;
-                }
-            }
-            thread::sync_threads();
-            let (mut place, length) = (own, queue.get(LENGTH));
-            while place < length {
-                visit(queue.get(place) as usize);
-                place += BLOCK_SIZE;
-            }
-            if !thread::sync_threads_or(entry != 0) {
-                return;
-            }
-        }
-    }
-}
-
-#[test]
-fn every_tile_fits_shared_memory_and_is_as_wide_as_a_stencil_needs() {
-    for (edge, size) in
-        [8, 16].into_iter().flat_map(|edge| (1..=16_384).map(move |size| (edge, size)))
-    {
-        let Tiling { count: [count, ..], step: [step, ..] } =
-            Tiling::new(&Region { size: [size; 3], ..Region::zeroed() }, [edge; 3]);
-        let start = |tile: u32| start_of(tile, step).min(size);
-        assert_eq!(start(count), size);
-        for tile in 0..count {
-            let (first, end) = (start(tile), start(tile + 1));
-            assert!(
-                end - first <= edge && (count == 1 || end - first >= edge / 2),
-                "{size} points"
-            );
-            assert_eq!([first, end - 1].map(|point| (point * step) >> STEP_BITS), [tile; 2]);
         }
     }
 }
