@@ -1,5 +1,7 @@
 //! PME on one rank, against sums done directly, known constants and finite differences.
 
+use std::collections::BTreeSet;
+
 use halocline::{Buffer, Cell, Device, Error, Pme, PmeRequest, Real, ewald};
 use halocline_tests::{Charges, Host, assert_fails, on_each_host};
 
@@ -41,6 +43,18 @@ fn each_order_is_nearer_the_direct_sum(host: Host) {
             energy < bound + 2e-6 && forces < bound + 1e-5,
             "order {order} in f32: {energy:e} and {forces:e}"
         );
+    }
+}
+
+/// Each length along a that a GPU has a transform of its own for, and a few others.
+fn any_length_of_line_gives_the_same_in_both_precisions(host: Host) {
+    let (device, cpu, charges) = (host.device(), Device::cpu(), Charges::random(11, 40));
+    let factors = [4, 5, 6, 7, 8, 9, 10, 12, 14, 15, 16];
+    let products = factors.into_iter().flat_map(|p| factors.map(|q| p * q));
+    for length in BTreeSet::from_iter(products.chain([12, 22, 200, 288])) {
+        let builder = |device| charges.builder(device).mesh([length, 6, 10]);
+        let expected = charges.alone::<f64>(&cpu, builder(&cpu));
+        charges.alone::<f32>(&device, builder(&device)).assert_is_part_of(&expected, 0..40, 2e-5);
     }
 }
 
@@ -312,6 +326,7 @@ fn bad_pme_input_is_refused_and_changes_nothing(host: Host) {
 on_each_host! {
     each_order_is_nearer_the_direct_sum,
     any_mesh_size_gives_the_same_on_both_devices,
+    any_length_of_line_gives_the_same_in_both_precisions,
     many_particles_give_the_same_as_their_parts,
     all_particles_may_be_in_one_tile,
     charges_may_differ_by_a_factor_of_a_million,

@@ -4,7 +4,7 @@ use halocline_kernels::engine::pme::solve::Tally;
 use halocline_kernels::{Real, View};
 
 use super::bins::Bins;
-use super::convolution::Convolution;
+use super::convolution::{Convolution, Transforms};
 use super::distribution::{Distribution, Slabs};
 use super::energies::add_tallies;
 use super::mesh::Mesh;
@@ -33,7 +33,14 @@ impl<R: Real> Local<R> {
                 Distribution::new(transport, slabs, planes)?,
             ))
         };
-        let solver = || Convolution::with_mesh(transport, parameters, slabs, on_host);
+        let solver = || {
+            Convolution::with_mesh(
+                transport,
+                parameters,
+                slabs,
+                Transforms { on_host, apart: false },
+            )
+        };
         Ok(Self {
             parameters,
             slabs,

@@ -17,6 +17,7 @@ mod mesh;
 mod parameters;
 mod request;
 mod server;
+mod solver;
 mod stages;
 mod transform;
 

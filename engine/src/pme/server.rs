@@ -7,7 +7,7 @@ use halocline_kernels::{Real, View};
 
 use super::bins::Bins;
 use super::client::Order;
-use super::convolution::Convolution;
+use super::convolution::{Convolution, Transforms};
 use super::distribution::Slabs;
 use super::mesh::Mesh;
 use super::{ACCOUNT, Cloud, PmeParameters, Step};
@@ -59,7 +59,12 @@ impl<R: Real> PmeServer<R> {
             })
         };
         let senders = (0..slabs.first_rank).map(sender).collect::<Result<_>>()?;
-        let (mesh, convolution) = Convolution::with_mesh(&transport, parameters, slabs, on_host)?;
+        let (mesh, convolution) = Convolution::with_mesh(
+            &transport,
+            parameters,
+            slabs,
+            Transforms { on_host, apart: false },
+        )?;
         Ok(Self { senders, mesh, convolution, transport })
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use halocline_kernels::{Real, View, ViewMut};
 
 use super::bins::Bins;
-use super::convolution::Convolution;
+use super::convolution::{Convolution, Transforms};
 use super::distribution::Slabs;
 use super::mesh::{Mesh, Sources};
 use super::transform::Direction;
@@ -38,7 +38,7 @@ impl<R: Real> PmeStages<R> {
             transport,
             parameters,
             Slabs { first_rank: 0, count: 1 },
-            on_host,
+            Transforms { on_host, apart: true },
         )?;
         let (world, device) = (transport.world.clone(), transport.device.clone());
         let (bins, charges, moments) = (
@@ -80,7 +80,7 @@ impl<R: Real> PmeStages<R> {
     /// Multiplies the spectrum by the influence function, and gives the mesh's term if it is wanted.
     pub fn solve(&mut self, request: PmeRequest) -> Result<Option<Term>> {
         let step = self.step(request)?;
-        self.convolution.solve(&step, 0, &mut self.mesh.states[0].values)?;
+        self.convolution.solver.solve(&step, 0, &mut self.mesh.states[0].values)?;
         let tallies = step
             .wants_energies()
             .then(|| self.convolution.tallies(&step, &mut self.mesh))

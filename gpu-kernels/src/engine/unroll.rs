@@ -8,3 +8,18 @@ pub const IN_FLIGHT: usize = 4;
 pub fn unrolled<T>(mut step: impl FnMut(usize) -> T) -> [T; IN_FLIGHT] {
     [step(0), step(1), step(2), step(3)]
 }
+
+/// Does `body` for each `index` below a constant of at most 16.
+macro_rules! written_out {
+    ($index:ident < $count:expr, $body:expr) => {
+        written_out!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($index:ident, $count:expr, $body:expr, $($each:literal)*) => {{
+        const { assert!($count <= 16) };
+        $(if const { $each < $count } {
+            let $index: usize = core::convert::identity($each);
+            $body;
+        })*
+    }};
+}
+pub(crate) use written_out;

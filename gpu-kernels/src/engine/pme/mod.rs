@@ -5,7 +5,9 @@
 //! through shared memory.
 
 pub mod charges;
+pub mod dft;
 pub mod direct;
+pub mod lines;
 pub mod solve;
 pub mod stencil;
 pub mod tiled;

@@ -37,6 +37,13 @@ impl Spectrum {
         }
     }
 
+    /// The indices along b and c of a line along a.
+    #[inline(always)]
+    pub(super) fn line_indices(&self, line: u32) -> [u32; 2] {
+        let (b, c) = divide(line, self.size[2] / 2 + 1, self.inverses[1]);
+        [self.first_b + b, c]
+    }
+
     #[inline(always)]
     fn indices(&self, point: usize) -> [u32; 3] {
         let (line, c) = divide(point as u32, self.size[2] / 2 + 1, self.inverses[1]);
@@ -60,28 +67,67 @@ argument! {
         pub decay: R,
         /// The Coulomb constant over `π V`.
         pub strength: R,
+        /// 0 if the cell vectors are at right angles.
+        pub is_tilted: u32,
         /// The inverse spline moduli along a, then b, then c.
         pub moduli: View<'a, R>,
     }
 }
 
+/// An index as a wave number. The Nyquist index counts as negative along a and b.
+#[inline(always)]
+fn signed<R: Real>(index: u32, size: u32) -> R {
+    R::from_i32(index as i32 - if 2 * index < size { 0 } else { size as i32 })
+}
+
+/// What the points of a line along a have in common.
+pub(super) struct Line<'a, R: Real> {
+    influence: &'a Influence<'a, R>,
+    indices: [u32; 2],
+    wave: [R; 3],
+    strength: R,
+}
+
 impl<R: Real> Influence<'_, R> {
+    #[inline(always)]
+    pub(super) fn line(&self, [b, c]: [u32; 2]) -> Line<'_, R> {
+        let ([size_a, size_b, _], [_, along_b, along_c]) = (self.spectrum.size, self.reciprocal);
+        let (j, k) = (signed::<R>(b, size_b), R::from_i32(c as i32));
+        let [y, z] = [size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize));
+        let wave = [0, 1, 2].map(|d| k.times_plus(along_c[d], j * along_b[d]));
+        Line { influence: self, indices: [b, c], wave, strength: self.strength * y * z }
+    }
+}
+
+impl<R: Real> Line<'_, R> {
     /// A point's wave vector, its square, and the influence function there.
     #[inline(always)]
-    fn at(&self, [a, b, c]: [u32; 3]) -> ([R; 3], R, R) {
-        let [size_a, size_b, _] = self.spectrum.size;
-        // The Nyquist index counts as negative along a and b.
-        let signed =
-            |index: u32, size: u32| index as i32 - if 2 * index < size { 0 } else { size as i32 };
-        let [i, j, k] = [signed(a, size_a), signed(b, size_b), c as i32].map(R::from_i32);
-        let [along_a, along_b, along_c] = self.reciprocal;
-        let m =
-            [0, 1, 2].map(|d| k.times_plus(along_c[d], j.times_plus(along_b[d], i * along_a[d])));
+    fn at(&self, a: u32) -> ([R; 3], R, R) {
+        let (Influence { spectrum, reciprocal, decay, moduli, .. }, [b, c]) =
+            (self.influence, self.indices);
+        let i = signed::<R>(a, spectrum.size[0]);
+        let m = [0, 1, 2].map(|d| i.times_plus(reciprocal[0][d], self.wave[d]));
         let square = m[2].times_plus(m[2], m[1].times_plus(m[1], m[0] * m[0]));
-        let [x, y, z] =
-            [a, size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize));
-        let value = self.strength * x * y * z * (-self.decay * square).exp() / square;
+        let value = self.strength * moduli.get(a as usize) * (-*decay * square).exp() / square;
         (m, square, if a | b | c == 0 { R::ZERO } else { value })
+    }
+
+    /// What a point of the spectrum is multiplied by.
+    #[inline(always)]
+    pub fn factor(&self, a: u32) -> R {
+        let (shape, [b, c], own) = (&self.influence.spectrum, self.indices, self.at(a).2);
+        let [size_a, size_b, size_c] = shape.size;
+        // A Nyquist index is its own negative, so in a tilted cell a point and its mirror image get
+        // different factors. The real transform is defined only if they are equal, and the energy
+        // sees their mean anyway.
+        if self.influence.is_tilted == 0
+            || !shape.is_own_mirror(c)
+            || (2 * a != size_a && 2 * b != size_b && 2 * c != size_c)
+        {
+            return own;
+        }
+        let mirror = self.influence.line([(size_b - b) % size_b, c]).at((size_a - a) % size_a).2;
+        R::from_f64(0.5) * (own + mirror)
     }
 }
 
@@ -89,8 +135,6 @@ kernel! {
     /// Has one item for each point.
     pub struct Solve<'a, R> in "pme" {
         pub influence: Influence<'a, R>,
-        /// 0 if the cell vectors are at right angles.
-        pub is_tilted: u32,
         pub spectrum: ViewMut<'a, [R; 2]>,
     }
 }
@@ -98,19 +142,9 @@ kernel! {
 impl<R: Real> Kernel for Solve<'_, R> {
     #[inline(always)]
     fn run(&self, item: Item) {
-        let (value, shape) = (self.spectrum.get(item), &self.influence.spectrum);
-        let ([a, b, c], [size_a, size_b, size_c]) = (shape.indices(item.index()), shape.size);
-        let mut factor = self.influence.at([a, b, c]).2;
-        // A Nyquist index is its own negative, so in a tilted cell a point and its mirror image get
-        // different factors. The real transform is defined only if they are equal, and the energy
-        // sees their mean anyway.
-        if self.is_tilted != 0
-            && shape.is_own_mirror(c)
-            && (2 * a == size_a || 2 * b == size_b || 2 * c == size_c)
-        {
-            let mirror = [(size_a - a) % size_a, (size_b - b) % size_b, c];
-            factor = R::from_f64(0.5) * (factor + self.influence.at(mirror).2);
-        }
+        let (value, [a, b, c]) =
+            (self.spectrum.get(item), self.influence.spectrum.indices(item.index()));
+        let factor = self.influence.line([b, c]).factor(a);
         self.spectrum.set(item, value.map(|part| factor * part));
     }
 }
@@ -137,7 +171,7 @@ impl<R: Real> Kernel for TallySpectrum<'_, R> {
             if indices[0] | indices[1] | indices[2] == 0 {
                 continue;
             }
-            let (m, square, factor) = self.influence.at(indices);
+            let (m, square, factor) = self.influence.line([indices[1], indices[2]]).at(indices[0]);
             let energy = factor.to_f64()
                 * (re * re + im * im)
                 * if shape.is_own_mirror(indices[2]) { 0.5 } else { 1.0 };

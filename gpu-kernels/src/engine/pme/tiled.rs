@@ -13,6 +13,7 @@ use core::array::from_fn;
 use super::direct::{Gather, Spread};
 use super::stencil::MeshMap;
 use super::tiles::{BLOCK_SIZE, Layout, Lists, NARROW_POINTS, Tiling, WIDE_POINTS};
+use crate::engine::unroll::written_out;
 use crate::thread::{self, Shared};
 use crate::{AtomicView, Item, Real, ScalarKind, View, argument, raw};
 
@@ -258,7 +259,7 @@ impl<R: Real> TiledGather<'_, R> {
                 // SAFETY: the place is in the slab, which the view covers.
                 let load = |plane| unsafe { mesh.get_unchecked(plane + place) };
                 let values: [R; PLANES_IN_FLIGHT] = from_fn(|_| next_plane().map_or(R::ZERO, load));
-                let _: [(); PLANES_IN_FLIGHT] = from_fn(|k| {
+                written_out!(k < PLANES_IN_FLIGHT, {
                     let a = first + k as u32;
                     if a < tile.size[0] {
                         // SAFETY: the point is in the tile.

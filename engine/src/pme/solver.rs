@@ -1,0 +1,144 @@
+//! The step in reciprocal space, on a rank's part of the spectrum, and its energy.
+
+use std::ops::Range;
+
+use halocline_kernels::engine::pme::dft::{Complex, root};
+use halocline_kernels::engine::pme::lines::{ConvolveLines, LINES, factors_of};
+use halocline_kernels::engine::pme::solve::{
+    Influence, Solve, Spectrum, Tally, TallySpectrum, coefficients,
+};
+use halocline_kernels::{Kernel, Real, ScalarKind, View, ViewMut};
+
+use super::{PmeParameters, Step};
+use crate::device::{Array, Summer};
+use crate::{Buffer, Device, Result};
+
+pub(super) struct Solver<R> {
+    function: Function<R>,
+    /// The rows of a state's values that hold the spectrum.
+    pub rows: Range<usize>,
+    fused: Option<Fused>,
+    tallies: [Buffer<Tally>; 2],
+    summer: Summer,
+}
+
+/// The influence function, but for the cell.
+struct Function<R> {
+    device: Device,
+    parameters: PmeParameters,
+    spectrum: Spectrum,
+    inverse_moduli: Buffer<R>,
+}
+
+/// For the kernel that does the transforms along a too.
+struct Fused {
+    factors: [u32; 2],
+    roots: Buffer<Complex>,
+    kept: Buffer<Complex>,
+}
+
+impl<R: Real> Function<R> {
+    /// `S` is `R`, under the name that a kernel knows it by.
+    fn of<S: Real>(&self, step: &Step) -> Influence<'_, S> {
+        let PmeParameters { beta, coulomb, .. } = self.parameters;
+        let [decay, strength] = coefficients(beta, coulomb, step.cell().volume()).map(S::from_f64);
+        Influence {
+            spectrum: self.spectrum,
+            reciprocal: step.map(&self.parameters).reciprocal.map(|vector| vector.map(S::from_f64)),
+            decay,
+            strength,
+            is_tilted: step.is_tilted().into(),
+            moduli: self.inverse_moduli.array().view_of(0..self.inverse_moduli.len()),
+        }
+    }
+
+    fn tally<S: Real>(
+        &self,
+        step: &Step,
+        spectrum: View<[S; 2]>,
+        tallies: &mut Buffer<Tally>,
+    ) -> Result<()> {
+        if !step.wants_energies() {
+            return Ok(());
+        }
+        let items = if self.device.is_cpu() { 1 } else { spectrum.len().div_ceil(16) };
+        let (influence, tallies) = (self.of(step), tallies.renew(items)?);
+        self.device.launch(items, TallySpectrum { influence, spectrum, tallies })
+    }
+}
+
+impl<R: Real> Solver<R> {
+    /// For the indices `columns` along b.
+    pub fn new(
+        device: &Device,
+        parameters: PmeParameters,
+        (columns, rows): (Range<usize>, Range<usize>),
+        may_transform: bool,
+    ) -> Result<Self> {
+        let size = parameters.mesh.map(|size| size as u32);
+        let moduli = (0..3).flat_map(|axis| parameters.moduli(axis));
+        let inverse_moduli = Vec::from_iter(moduli.map(|modulus| R::from_f64(1.0 / modulus)));
+        let function = Function {
+            device: device.clone(),
+            parameters,
+            spectrum: Spectrum::new(size, columns.start as u32..columns.end as u32),
+            inverse_moduli: Buffer::from_slice(device, &inverse_moduli)?,
+        };
+        let fused = |factors| -> Result<_> {
+            let roots =
+                Vec::from_iter((0..parameters.mesh[0]).map(|j| root(j, parameters.mesh[0])));
+            Ok(Fused {
+                factors,
+                roots: Buffer::from_slice(device, &roots)?,
+                kept: Buffer::new(device, 0)?,
+            })
+        };
+        let can_fuse = may_transform && !device.is_cpu() && R::KIND == ScalarKind::F32;
+        Ok(Self {
+            function,
+            rows,
+            fused: factors_of(size[0]).filter(|_| can_fuse).map(fused).transpose()?,
+            tallies: [Buffer::new(device, 0)?, Buffer::new(device, 0)?],
+            summer: Summer::new(device)?,
+        })
+    }
+
+    /// Whether it takes, and leaves, values that are transformed along b and c only.
+    pub fn transforms_lines(&self) -> bool {
+        self.fused.is_some()
+    }
+
+    pub fn solve(&mut self, step: &Step, state: usize, values: &mut Array) -> Result<()> {
+        let (function, tallies) = (&self.function, &mut self.tallies[state]);
+        let Some(Fused { factors, roots, kept }) = &mut self.fused else {
+            let mut spectrum = values.view_mut_of::<[R; 2]>(self.rows.clone()).flattened();
+            function.tally(step, spectrum.as_view(), tallies)?;
+            return function
+                .device
+                .launch(spectrum.len(), Solve { influence: function.of(step), spectrum });
+        };
+        let values = values.view_mut_of::<Complex>(self.rows.clone()).flattened();
+        let lines = (values.len() / roots.len()) as u32;
+        let kernel = ConvolveLines {
+            influence: function.of(step),
+            factors: *factors,
+            lines,
+            roots: roots.view(),
+            kept: if step.wants_energies() { kept.renew(values.len())? } else { ViewMut::empty() },
+            values,
+        };
+        function
+            .device
+            .launch(lines.div_ceil(LINES) as usize * ConvolveLines::BLOCK_SIZE as usize, kernel)?;
+        function.tally(step, kept.view(), tallies)
+    }
+
+    /// This rank's part of each state's tally, after a step with energies. It waits for the device.
+    pub fn tallies(&mut self, step: &Step) -> Result<[Tally; 2]> {
+        let mut totals = [[0.0; 7]; 2];
+        for (total, tallies) in totals.iter_mut().zip(&self.tallies).take(step.states()) {
+            total.copy_from_slice(&self.summer.sum(tallies.view().scalars())?);
+        }
+        Ok(totals)
+    }
+}
