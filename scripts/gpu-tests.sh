@@ -47,15 +47,17 @@ print("|".join(name for name, case in cases.items() if math.prod(case.get("grid"
 }
 
 sanitizer() {
-    local status=0 md=(./md --device cuda --melt 9 --steps 12 --ranks 2 --output /dev/null)
+    local status=0 md=(./md --device cuda --ranks 2 --output /dev/null) melt=(--melt 9 --steps 12)
     for tool in memcheck racecheck initcheck synccheck; do
         local check=(timeout 300 compute-sanitizer --tool "$tool" --error-exitcode 1)
         [[ $tool != memcheck ]] || check+=(--leak-check full)
         echo "$tool"
         {
-            "${check[@]}" "${md[@]}" --precision f32 &&
-                "${check[@]}" "${md[@]}" --potential eam --transfer staged --routing by-dimension --overlap &&
-                "${check[@]}" ./engine --ignored --skip mpi fields_of_any_layout every_kind_of_number the_bin_sort a_far_jump
+            "${check[@]}" "${md[@]}" "${melt[@]}" --precision f32 &&
+                "${check[@]}" "${md[@]}" "${melt[@]}" --potential eam --transfer staged --routing by-dimension --overlap &&
+                "${check[@]}" "${md[@]}" --potential salt --melt 4 --steps 2 --pme-ranks 2 --precision f32 &&
+                "${check[@]}" ./engine --ignored --skip mpi fields_of_any_layout every_kind_of_number the_bin_sort \
+                    a_far_jump each_gpu_schedule reduction
         } 2>&1 | grep -E '^=========.|^test result|^error' || status=1
     done
     return $status

@@ -135,14 +135,16 @@ impl Benchmark {
             )?;
         }
         if !self.flags.sweep {
-            return self.time::<R>(builder, self.flags.launch.routing, pme);
+            return self.time::<R>(builder, self.flags.launch.routing, pme.as_mut());
         }
+        // PME keeps the paths that it was built with, so it is timed once.
+        let mut unswept = pme.as_mut();
         for path in available_paths::<R>(&builder)? {
             for routing in [Routing::OneHop, Routing::ByDimension] {
                 self.time::<R>(
                     builder.clone().transfer(Transfer::Only(path)),
                     routing,
-                    pme.take(),
+                    unswept.take(),
                 )?;
             }
         }
@@ -172,7 +174,7 @@ impl Benchmark {
         &self,
         builder: Builder,
         routing: Routing,
-        mut pme: Option<(Pme<R>, PmeBuilder)>,
+        mut pme: Option<&mut (Pme<R>, PmeBuilder)>,
     ) -> Result<()> {
         let mut comm = builder.routing(routing).build::<R>()?;
         let (moves, forces) = (comm.add_field("velocity")?, comm.add_scratch("force")?);
@@ -197,7 +199,14 @@ impl Benchmark {
                 }
                 _ => continue,
             };
-            self.print(&bench, routing, operation, figures)?;
+            let links: Vec<_> = match &pme {
+                Some((pme, _)) if operation.needs_mesh() => pme.links().collect(),
+                _ => bench.comm.links().collect(),
+            };
+            let paths =
+                Vec::from_iter(BTreeSet::from_iter(links.iter().map(|link| link.path.to_string())));
+            let path = if paths.is_empty() { "self".into() } else { paths.join("+") };
+            self.print(&bench, (&path, routing), operation, figures)?;
         }
         Ok(())
     }
@@ -205,7 +214,7 @@ impl Benchmark {
     fn print<R: Real>(
         &self,
         bench: &Bench<R>,
-        routing: Routing,
+        (path, routing): (&str, Routing),
         operation: Operation,
         (median, more): Figures,
     ) -> Result<()> {
@@ -214,9 +223,6 @@ impl Benchmark {
         if comm.world().rank() > 0 {
             return Ok(());
         }
-        let paths =
-            Vec::from_iter(comm.links().map(|link| link.path.to_string()).collect::<BTreeSet<_>>());
-        let path = if paths.is_empty() { "self".into() } else { paths.join("+") };
         let name = operation.to_possible_value().expect("none is hidden");
         if !self.flags.json {
             let more: String =

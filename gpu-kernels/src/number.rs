@@ -93,7 +93,7 @@ pub trait Real:
     /// The nearest value of this type.
     fn from_i32(value: i32) -> Self;
     /// The nearest whole number, for sums whose order must not matter. It must fit 32 bits in `f32`
-    /// and 64 in `f64`, or else the result is arbitrary.
+    /// and 52 in `f64`, or else the result is arbitrary.
     fn to_fixed_point(self) -> i64;
     /// `self * factor + term`: rounded once on a GPU, and twice on a CPU.
     fn times_plus(self, factor: Self, term: Self) -> Self;

@@ -66,6 +66,10 @@ intrinsics! {
         value!(reg32, "match.any.sync.b32 {}, {}, -1;", in(reg32) value)
     }
 
+    /// Keeps the kernel to this many registers a thread, so that more blocks run at once. It is a
+    /// comment, which the PTX script turns into the entry's directive.
+    pub fn limit_registers<const MOST: u32>() { core::arch::asm!("// .maxnreg {}", const MOST) }
+
     fn shared_reserve<const WORDS: u32>() -> u32 {
         value!(reg32, "{{ .shared .align 4 .b32 words[{1}]; mov.u32 {0}, words; }}", const WORDS)
     }
@@ -218,9 +222,16 @@ float_functions! {
     exp2_f32(x: f32 in reg32) -> f32 in reg32 = "ex2.approx.f32 {}, {};" or x.exp2();
     fma_f32(x, y, z: f32 in reg32) -> f32 in reg32 = "fma.rn.f32 {}, {}, {}, {};" or x * y + z;
     fma_f64(x, y, z: f64 in reg64) -> f64 in reg64 = "fma.rn.f64 {}, {}, {}, {};" or x * y + z;
-    // On the host, rounding is a call to the C library, whereas this sum leaves the integer in its low bits.
-    round_f32(x: f32 in reg32) -> i32 in reg32 = "cvt.rni.s32.f32 {}, {};" or (f64::from(x) + 6_755_399_441_055_744.0).to_bits() as i32;
-    round_f64(x: f64 in reg64) -> i64 in reg64 = "cvt.rni.s64.f64 {}, {};" or (x + 0.5f64.copysign(x)) as i64;
+    round_f32(x: f32 in reg32) -> i32 in reg32 = "cvt.rni.s32.f32 {}, {};" or nearest(x.into()) as i32;
+    round_f64(x: f64 in reg64) -> i64 in reg64 = "cvt.rni.s64.f64 {}, {};" or nearest(x);
+}
+
+/// On the host, rounding is a call to the C library, whereas this sum leaves the integer in its low bits.
+#[cfg(not(target_arch = "nvptx64"))]
+#[inline(always)]
+fn nearest(x: f64) -> i64 {
+    const SHIFT: f64 = 6_755_399_441_055_744.0;
+    (x + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
 }
 
 #[cfg(target_arch = "nvptx64")]

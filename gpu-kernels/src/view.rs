@@ -218,6 +218,22 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         unsafe { self.0.element(item.index, column).write(value) }
     }
 
+    /// # Safety
+    /// The index is below the number of rows, and no other thread uses that row meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn get_unchecked(&self, index: u32) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.flat(index).read() }
+    }
+
+    /// # Safety
+    /// As for [`get_unchecked`](Self::get_unchecked).
+    #[inline(always)]
+    pub(crate) unsafe fn set_unchecked(&self, index: u32, value: T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.flat(index).write(value) }
+    }
+
     /// Lends the view to one launch, and keeps it for the next.
     pub fn reborrow(&mut self) -> ViewMut<'_, T> {
         ViewMut(self.0)

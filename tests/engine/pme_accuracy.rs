@@ -15,6 +15,11 @@ fn error(found: &[[f64; 3]], expected: &[[f64; 3]]) -> f64 {
     ))
 }
 
+/// From this many particles on, a GPU spreads and gathers by tiles.
+fn enough_for_tiles(order: usize) -> usize {
+    2_000_000usize.div_ceil(order.pow(3))
+}
+
 /// The relative errors of the mesh's energy and forces.
 fn errors_against_waves<R: Real>(
     device: &Device,
@@ -46,6 +51,17 @@ fn each_order_is_nearer_the_direct_sum(host: Host) {
     }
 }
 
+/// Tiles with strays and full cells, in both precisions, and small enough to run under a sanitizer.
+fn each_gpu_schedule_gives_what_the_cpu_does(host: Host) {
+    let (device, cpu, count) = (host.device(), Device::cpu(), enough_for_tiles(8));
+    let mut charges = Charges::random(19, count);
+    charges.positions[..2000].iter_mut().for_each(|x| *x = x.map(|x| 0.02 * x));
+    let builder = |device| charges.builder(device).mesh([24, 19, 20]).order(8);
+    let expected = charges.alone::<f64>(&cpu, builder(&cpu));
+    charges.alone::<f64>(&device, builder(&device)).assert_is_part_of(&expected, 0..count, 1e-11);
+    charges.alone::<f32>(&device, builder(&device)).assert_is_part_of(&expected, 0..count, 2e-5);
+}
+
 /// Each length along a that a GPU has a transform of its own for, and a few others.
 fn any_length_of_line_gives_the_same_in_both_precisions(host: Host) {
     let (device, cpu, charges) = (host.device(), Device::cpu(), Charges::random(11, 40));
@@ -58,34 +74,37 @@ fn any_length_of_line_gives_the_same_in_both_precisions(host: Host) {
     }
 }
 
-/// Meshes thinner than a stencil, on both sides of one and two tiles, and long and narrow. A GPU is
-/// held against the CPU's other schedule, and the CPU against host transforms of its own.
+/// Meshes thinner than a stencil, on both sides of one and two tiles, and long and narrow, with few
+/// particles and with enough for tiles. Each device and precision is held against the CPU's `f64`.
 fn any_mesh_size_gives_the_same_on_both_devices(host: Host) {
-    let (device, cpu, charges) =
-        (host.device(), Device::cpu(), Charges::random(2, 150).perturbed(3, 0.4));
+    let (device, cpu) = (host.device(), Device::cpu());
     let meshes =
         [[2, 3, 2], [5, 7, 3], [8, 9, 16], [17, 15, 33], [32, 31, 9], [8, 8, 540], [70, 66, 65]];
-    for (mesh, order) in meshes.into_iter().flat_map(|mesh| (4..=8).map(move |order| (mesh, order)))
-    {
+    let counts = |order| [150].into_iter().chain(host.cuda.then(|| enough_for_tiles(order)));
+    let cases = (4..=8).flat_map(|order| {
+        counts(order).flat_map(move |count| meshes.map(|mesh| (mesh, order, count)))
+    });
+    for (mesh, order, count) in cases {
+        let charges = Charges::random(2, count).perturbed(3, 0.4);
         let builder = |device| charges.builder(device).mesh(mesh).order(order);
         let expected = charges.alone::<f64>(&cpu, builder(&cpu));
         charges
             .alone::<f64>(&device, builder(&device).host_transforms(order == 6))
-            .assert_is_part_of(&expected, 0..150, 1e-11);
+            .assert_is_part_of(&expected, 0..count, 1e-11);
         charges.alone::<f32>(&device, builder(&device).own_stream(order == 5)).assert_is_part_of(
             &expected,
-            0..150,
+            0..count,
             2e-4,
         );
     }
 }
 
-/// Past some number of particles a GPU gathers by tiles.
+/// On both sides of [`enough_for_tiles`].
 fn many_particles_give_the_same_as_their_parts(host: Host) {
     let (device, cpu, few) =
         (host.device(), Device::cpu(), Charges::random(3, 1000).perturbed(0, 0.3));
     for (copies, mesh, order) in
-        [(49, [20, 27, 18], 4), (300, [20, 27, 18], 4), (300, [9, 70, 33], 5)]
+        [(31, [20, 27, 18], 4), (300, [20, 27, 18], 4), (300, [9, 70, 33], 5)]
     {
         // Each particle is split into equal parts at one place.
         let states = few
@@ -130,6 +149,49 @@ fn all_particles_may_be_in_one_tile(host: Host) {
             outcome.energies.mesh.energy
         );
     }
+}
+
+/// The worst case for 32-bit sums: like charges as near to one point as each cell of a tile allows,
+/// on an odd mesh whose last cells are narrow.
+fn every_cell_around_a_point_may_be_full(host: Host) {
+    let (device, cell, mesh) = (host.device(), Cell::orthogonal([3.0, 5.0, 9.0]), [3, 5, 9]);
+    // Each stencil has its largest weight on point 0, or as near as it can from its cell.
+    let along = |length: f64| [length - 1.001, length - 0.999, 0.001];
+    let sites = Vec::from_iter(
+        along(3.0)
+            .into_iter()
+            .flat_map(|x| along(5.0).into_iter().flat_map(move |y| along(9.0).map(|z| [x, y, z]))),
+    );
+    let few = Charges { cell, states: vec![vec![1.0; sites.len()]], positions: sites, lambda: 0.0 };
+    let expected = few.alone::<f64>(&Device::cpu(), few.builder(&Device::cpu()).mesh(mesh));
+    for copies in [13, 14, 40] {
+        let (mut crowd, count) = (few.clone(), copies * few.positions.len());
+        crowd.positions = few.positions.repeat(copies);
+        crowd.states = vec![vec![1.0 / copies as f64; count]];
+        // Uncharged particles in another cell make up the number.
+        crowd.positions.resize(count + enough_for_tiles(4), [1.5, 2.5, 4.5]);
+        crowd.states[0].resize(crowd.positions.len(), 0.0);
+        let found = crowd.alone::<f32>(&device, few.builder(&device).mesh(mesh));
+        assert!((found.energies.mesh.energy / expected.energies.mesh.energy - 1.0).abs() < 1e-5);
+    }
+}
+
+/// Each small charge is far below the large one's last bit in 32-bit sums, yet together they count.
+fn one_large_charge_does_not_swallow_many_small_ones(host: Host) {
+    let (device, cpu, mut charges) = (host.device(), Device::cpu(), Charges::random(16, 40_000));
+    let below_plane = |x: &[f64; 3]| charges.cell.frame().fractional(*x)[0].rem_euclid(1.0) < 0.5;
+    charges.states =
+        vec![charges.positions.iter().map(|x| if below_plane(x) { 1.0 } else { -1.0 }).collect()];
+    charges.states[0][7] = 1e6;
+    let builder = |device| charges.builder(device).mesh([32; 3]).order(8);
+    let expected = charges.alone::<f64>(&cpu, builder(&cpu));
+    let found = charges.alone::<f32>(&device, builder(&device));
+    let [found_force, force] = [&found, &expected].map(|outcome| &outcome.forces[7..8]);
+    assert!(
+        error(found_force, force) < 1e-3 * root_mean_square(force),
+        "{found_force:?} against {force:?}"
+    );
+    assert!((found.energies.mesh.energy / expected.energies.mesh.energy - 1.0).abs() < 1e-5);
 }
 
 fn charges_may_differ_by_a_factor_of_a_million(host: Host) {
@@ -328,7 +390,10 @@ on_each_host! {
     any_mesh_size_gives_the_same_on_both_devices,
     any_length_of_line_gives_the_same_in_both_precisions,
     many_particles_give_the_same_as_their_parts,
+    each_gpu_schedule_gives_what_the_cpu_does,
     all_particles_may_be_in_one_tile,
+    every_cell_around_a_point_may_be_full,
+    one_large_charge_does_not_swallow_many_small_ones,
     charges_may_differ_by_a_factor_of_a_million,
     rock_salt_has_the_madelung_constant,
     forces_virial_and_dvdl_are_derivatives_of_the_energy,

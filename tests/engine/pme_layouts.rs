@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use halocline::{
-    Error, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Recording, Request, Result, World,
+    Cell, Error, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Recording, Request, Result, World,
 };
 use halocline_tests::{Charges, Host, Rank, Variant, assert_fails, on_each_host};
 
@@ -65,6 +65,8 @@ fn every_layout_equals_one_rank(host: Host) {
                     tolerance,
                 );
                 // Next they move; then they change ranks; and then there is only one state.
+                let [a, b, c] = charges.cell.vectors();
+                charges.cell = Cell::triclinic([a.map(|x| 1.1 * x), b, [c[0] - 0.2, c[1], c[2]]]);
                 charges.positions.iter_mut().for_each(|x| *x = [x[1], x[2] * 0.3, x[0]]);
                 counts.rotate_left(step % 2);
                 if step == 2 {
@@ -157,8 +159,8 @@ fn senders_may_come_in_any_order_and_get_the_same_bits(host: Host) {
 
 fn the_others_are_spread_while_one_sender_is_held_back(host: Host) {
     let charges = Charges::random(13, 90);
-    // An unpack and a spread for each, and on a GPU the binning between them.
-    let launches_for_two = if host.cuda { 6 } else { 4 };
+    // An unpack and a spread for each.
+    let launches_for_two = 4;
     for variant in [Variant::DEFAULT, Variant::STAGED] {
         let launches = Arc::new(AtomicUsize::new(0));
         host.ranks(4, |rank| {
@@ -249,7 +251,54 @@ fn ranks_that_differ_or_leave_give_an_error(host: Host) {
     }
 }
 
+/// It drops its `Pme`, and so leaves the PME rank, well before it returns its error.
+fn a_particle_ranks_own_error_is_the_one_that_is_reported(host: Host) {
+    let charges = Charges::random(17, 30);
+    let outcome = halocline::threads(3, |world| {
+        let device = host.device();
+        let (world, mut pme) = match charges.builder(&device).build_dedicated::<f64>(&world, 1)? {
+            PmeRole::Server(server) => return Ok(server.serve()?),
+            PmeRole::Particles { world, pme } => (world, pme),
+        };
+        charges.set(&device, &mut pme, 0..30)?;
+        if world.rank() == 1 {
+            drop(pme);
+            std::thread::sleep(Duration::from_millis(100));
+            return Err("the disk is full".into());
+        }
+        Ok(charges.step(&device, &mut pme, 0..30).map(drop)?)
+    });
+    assert_fails!(outcome, Error::Program { rank: 1, .. }, "rank 1");
+}
+
+/// The sender calls nothing else, as if it were busy on the host.
+fn progress_alone_gets_the_positions_to_the_pme_rank(host: Host) {
+    let (charges, launches) = (Charges::random(18, 30), Arc::new(AtomicUsize::new(0)));
+    host.ranks(2, |rank| {
+        let (counter, is_server) = (launches.clone(), rank.index == 1);
+        let count = move |request| {
+            counter.fetch_add(usize::from(is_server && request == Request::Launch), SeqCst);
+            false
+        };
+        let rank = Rank { device: rank.device.with_faults(count), ..rank };
+        let builder = on_path(charges.builder(&rank.device), Variant::STAGED);
+        Ok(with_layout::<f64>(&rank, builder, 1, |_, mut pme| {
+            charges.evaluate(&rank.device, &mut pme, 0..30)?;
+            let (x, before, since) =
+                (charges.upload(&rank.device, 0..30)?, launches.load(SeqCst), Instant::now());
+            pme.start(x.view(), charges.request())?;
+            while launches.load(SeqCst) < before + 2 {
+                assert!(since.elapsed() < Duration::from_secs(30), "nothing was spread");
+                pme.progress()?;
+            }
+            pme.finish().map(drop)
+        })?)
+    });
+}
+
 on_each_host! {
+    a_particle_ranks_own_error_is_the_one_that_is_reported,
+    progress_alone_gets_the_positions_to_the_pme_rank,
     every_layout_equals_one_rank: mpi,
     dvdl_is_the_slope_in_lambda_on_every_layout: mpi,
     senders_may_come_in_any_order_and_get_the_same_bits: mpi,

@@ -291,6 +291,20 @@ impl Physics {
             .beta
             .or(self.cutoff.map(|cutoff| beta_for(cutoff, self.tolerance)))
             .ok_or(Error::missing("the cutoff or beta"))?;
+        // What a step makes of them must be a number in `f32` too.
+        let derived = [
+            ("the Coulomb constant over the dielectric constant", coulomb, 1e30),
+            ("beta", beta, 1e15),
+        ];
+        if let Some((name, value, most)) =
+            derived.into_iter().find(|&(_, x, most)| !(1.0 / most..=most).contains(&x))
+        {
+            return Err(Error::invalid(
+                name,
+                value,
+                format!("{:e} to {most:e}; use other units", 1.0 / most),
+            ));
+        }
         let mesh = match (self.mesh, self.cell) {
             (Some(mesh), _) => mesh,
             (None, None) => return Err(Error::missing("the cell or the mesh")),

@@ -15,13 +15,18 @@ pub(super) struct Moments {
     /// The factor that takes charges to fixed point. No mesh point can overflow with it, even if
     /// every particle is at one place.
     pub scale: f64,
+    /// Whether shares in that fixed point are short enough for a tile.
+    pub fits_tiles: bool,
 }
 
-/// The sum, the sum of squares, the largest magnitude and the number of some charges.
-type Totals = [f64; 4];
+/// What [`MeasureCharges`] gives.
+pub(super) type Totals = [f64; 5];
+
+/// A charge further above the mean magnitude would leave the others too few of a tile's bits in `f32`.
+const WIDEST_RANGE_IN_TILES: f64 = 32.0;
 
 fn merge(a: Totals, b: Totals) -> Totals {
-    [a[0] + b[0], a[1] + b[1], a[2].max(b[2]), a[3] + b[3]]
+    std::array::from_fn(|k| if k == 0 { a[k].max(b[k]) } else { a[k] + b[k] })
 }
 
 impl Moments {
@@ -29,7 +34,7 @@ impl Moments {
     pub fn of_all_ranks<R: Real>(
         world: &World,
         device: &Device,
-        partial: &mut Buffer<[f64; 3]>,
+        partial: &mut Buffer<Totals>,
         states: &[View<R>],
     ) -> Result<Vec<Self>> {
         let totals = world.collective(Operation::SetCharges, states.len(), |call| {
@@ -41,13 +46,16 @@ impl Moments {
                 all.iter_mut().zip(more).for_each(|(all, more)| *all = merge(*all, more))
             })
         })?;
-        let moments = |[net, squares, largest, count]: Totals| {
+        let moments = |[largest, net, squares, magnitudes, count]: Totals| {
             if !squares.is_finite() {
                 return Err(Error::invalid("the sum of the squared charges", squares, "finite"));
             }
-            let bits = f64::from(fraction_bits::<R>()).min(63.0 - count.log2().ceil());
+            let is_even = largest * count <= WIDEST_RANGE_IN_TILES * magnitudes;
+            let bits = if is_even { fraction_bits::<R>() } else { fraction_bits::<f64>() };
+            let fits_tiles = bits == fraction_bits::<R>();
+            let bits = f64::from(bits).min(63.0 - count.log2().ceil());
             let scale = if largest > 1e-280 { 2f64.powi(bits as i32) / largest } else { 1.0 };
-            Ok(Self { net, squares, scale })
+            Ok(Self { net, squares, scale, fits_tiles })
         };
         totals.into_iter().map(moments).collect()
     }
@@ -55,12 +63,10 @@ impl Moments {
 
 fn measure<R: Real>(
     device: &Device,
-    partial: &mut Buffer<[f64; 3]>,
+    partial: &mut Buffer<Totals>,
     charges: View<R>,
 ) -> Result<Totals> {
     let items = if device.is_cpu() { 1 } else { charges.len().div_ceil(32).min(8192) };
     device.launch(items, MeasureCharges { charges, moments: partial.renew(items)? })?;
-    let parts =
-        partial.read()?.into_iter().map(|[sum, squares, largest]| [sum, squares, largest, 0.0]);
-    Ok(parts.fold([0.0, 0.0, 0.0, charges.len() as f64], merge))
+    Ok(partial.read()?.into_iter().fold([0.0; 5], merge))
 }

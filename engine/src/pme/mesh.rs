@@ -20,8 +20,8 @@ use crate::device::{Array, Flag, MAX_ROWS};
 use crate::error::check_limit;
 use crate::{Buffer, Device, Result};
 
-/// Below this, a gather is bound by latency, and tiles only add to that.
-const FEWEST_FOR_TILED_GATHER: usize = 50_000;
+/// With fewer points in all stencils, a GPU is bound by latency, and tiles only add to that.
+const FEWEST_POINTS_FOR_TILES: usize = 2_000_000;
 
 /// Some particles, with the charges of each state in use.
 #[derive(Clone, Copy)]
@@ -94,10 +94,14 @@ impl<R: Real> Mesh<R> {
         }
     }
 
+    fn tiles_pay(&self, particles: usize) -> bool {
+        !self.device.is_cpu() && particles * self.parameters.order.pow(3) >= FEWEST_POINTS_FOR_TILES
+    }
+
     /// Spreads all the step's particles at once.
     pub fn spread(&mut self, step: &Step, sources: Sources<R>, bins: &mut Bins) -> Result<()> {
         // 32-bit sums in the mesh's own memory halve the traffic, but have room for only one sender.
-        let is_narrow = !self.device.is_cpu() && R::KIND == ScalarKind::F32;
+        let is_narrow = R::KIND == ScalarKind::F32;
         self.add(step, sources, bins, is_narrow)?;
         let Some((lists, mut counts)) = bins.lists().filter(|_| is_narrow) else {
             return self.end_parts(step);
@@ -154,8 +158,11 @@ impl<R: Real> Mesh<R> {
         self.device.launch(checked, FindNonFinite { positions, found: self.non_finite.view() })?;
         let (map, order, narrow_lines) =
             (self.map(step), self.parameters.order, if is_narrow { self.lines() } else { 0 });
+        let by_tiles = step.fits_tiles() && self.tiles_pay(positions.len());
+        let direct_items = positions.len() * if self.device.is_cpu() { 1 } else { order };
         let states = &mut self.states[..step.states()];
-        if !self.device.is_cpu() {
+        bins.forget();
+        if by_tiles {
             let mut meshes = states
                 .iter_mut()
                 .map(|state| state.values.view_mut_of(0..narrow_lines).flattened());
@@ -169,7 +176,7 @@ impl<R: Real> Mesh<R> {
         states.iter_mut().zip(charges).zip(step.scales).try_for_each(|((State { values, sums }, charges), factor)| {
             let spread = Spread { cloud: Cloud { positions, charges, factor, map }, sums: sums.view_mut().atomic() };
             let Some((lists, counts)) = bins.lists() else {
-                return with_order!(order, N => self.device.launch(positions.len(), OfOrder::<N>::spread(spread)));
+                return with_order!(order, N => self.device.launch(direct_items, OfOrder::<N>::spread(spread)));
             };
             let narrow = values.view_mut_of::<i32>(0..narrow_lines).flattened().atomic();
             let (items, work) = (lists.tiling.tiles as usize * BLOCK_SIZE as usize, TiledSpread { spread, lists, counts: counts.atomic(), narrow });
@@ -186,7 +193,7 @@ impl<R: Real> Mesh<R> {
         mut forces: ViewMut<[R; 3]>,
     ) -> Result<()> {
         let (map, order) = (self.map(step), self.parameters.order);
-        let by_tiles = !self.device.is_cpu() && positions.len() >= FEWEST_FOR_TILED_GATHER;
+        let by_tiles = self.tiles_pay(positions.len());
         if by_tiles && bins.lists().is_none() {
             bins.fill(&self.device, map, positions, [ViewMut::empty(), ViewMut::empty()])?;
         }

@@ -75,7 +75,7 @@ pub struct Pme<R: Real> {
     events: Option<[Event; 2]>,
     /// Those of each state, once charges are set.
     moments: Vec<Moments>,
-    partial_moments: Buffer<[f64; 3]>,
+    partial_moments: Buffer<charges::Totals>,
     attempts: u64,
     phase: Phase,
 }
@@ -132,6 +132,14 @@ impl<R: Real> Pme<R> {
     ) -> Result<Option<Energies>> {
         self.start(positions, request)?;
         self.finish()
+    }
+
+    /// Sends the positions if the device has packed them by now. It never waits. Call it during long
+    /// work on the host after [`start`](Self::start), since nothing moves off the direct path unless
+    /// the engine is called.
+    pub fn progress(&mut self) -> Result<()> {
+        let world = &self.transport.world;
+        world.guard(|| self.transport.device.flush().and_then(|()| world.progress()))
     }
 
     /// Starts on the forces of the owned particles, which may be outside the cell or their domain.

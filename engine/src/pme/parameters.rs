@@ -49,7 +49,7 @@ impl PmeParameters {
         }
         self.mesh
             .iter()
-            .try_for_each(|&size| check_limit("the mesh points along one axis", size, MAX_SIZE))
+            .try_for_each(|&size| check_limit("the mesh points along one axis (fewer with a wider spacing, a higher order or a looser tolerance)", size, MAX_SIZE))
     }
 
     /// The reals in a line along c, which leave room for its transform.

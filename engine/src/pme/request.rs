@@ -55,7 +55,8 @@ pub(super) struct Step {
     pub scales: [f64; 2],
     attempt: u64,
     states: u32,
-    wants_energies: u32,
+    wants_energies: u16,
+    fits_tiles: u16,
 }
 
 impl Step {
@@ -80,6 +81,7 @@ impl Step {
             attempt,
             states: moments.len() as u32,
             wants_energies: wants_energies.into(),
+            fits_tiles: moments.iter().all(|moments| moments.fits_tiles).into(),
         })
     }
 
@@ -97,6 +99,19 @@ impl Step {
 
     pub fn wants_energies(&self) -> bool {
         self.wants_energies != 0
+    }
+
+    pub fn fits_tiles(&self) -> bool {
+        self.fits_tiles != 0
+    }
+
+    /// What the program asked for, in its own terms.
+    pub fn describe(&self) -> String {
+        let Self { origin, vectors, lambda, attempt, .. } = self;
+        let energies = if self.wants_energies() { "with" } else { "without" };
+        format!(
+            "start {attempt}, {energies} energies, at lambda {lambda}, in the cell {vectors:?} from {origin:?}"
+        )
     }
 
     /// For a rank that has all the planes.

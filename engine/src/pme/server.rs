@@ -145,7 +145,7 @@ impl<R: Real> PmeServer<R> {
         };
         let (other, agreed) = *first.get_or_insert((rank, step));
         if step != agreed {
-            let values = [agreed, step].map(|step| format!("{step:?}"));
+            let values = [agreed, step].map(|step| step.describe());
             return Err(Error::Disagreement {
                 setting: "the PME request".into(),
                 ranks: [other, rank],

@@ -44,7 +44,7 @@ impl<R: Real> PmeStages<R> {
         let (bins, charges, moments) = (
             Bins::new(&device)?,
             Buffer::new(&device, 0)?,
-            Moments { net: 0.0, squares: 0.0, scale: 1.0 },
+            Moments { net: 0.0, squares: 0.0, scale: 1.0, fits_tiles: true },
         );
         Ok(Self { world, device, parameters, mesh, convolution, bins, charges, moments })
     }
@@ -67,6 +67,7 @@ impl<R: Real> PmeStages<R> {
     }
 
     /// Replaces the mesh by the charges. A particle at `u = mesh × s` touches the points from `floor(u)` upwards.
+    /// Unlike a whole step, it does not notice a position that is not finite.
     pub fn spread(&mut self, cell: Cell, positions: View<[R; 3]>) -> Result<()> {
         let step = self.step(PmeRequest::new(cell))?;
         self.mesh.spread(&step, sources(&self.charges, &self.device, positions)?, &mut self.bins)

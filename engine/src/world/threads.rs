@@ -48,9 +48,22 @@ pub fn threads<T: Send>(
         handles.into_iter().map(|handle| handle?.join().expect("panics are caught")).collect()
     });
     if let Some(&first) = team.first_failure.get().filter(|&&rank| results[rank].is_err()) {
+        // A rank's peers may see it leave while it is still returning its own error.
+        let first = match results[first] {
+            Err(Error::RankEnded { rank, .. })
+                if results.get(rank).is_some_and(|result| result.as_ref().is_err_and(is_own)) =>
+            {
+                rank
+            }
+            _ => first,
+        };
         results.swap(0, first);
     }
     results.into_iter().collect()
+}
+
+fn is_own(error: &Error) -> bool {
+    !matches!(error, Error::RankEnded { .. } | Error::RankFailed { .. })
 }
 
 impl World {

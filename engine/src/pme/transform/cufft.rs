@@ -11,6 +11,7 @@ use libloading::Library;
 
 use super::{Direction, Shape, Transform};
 use crate::device::Array;
+use crate::error::with_sources;
 use crate::{Device, Error, Result};
 
 type Plan = c_int;
@@ -51,11 +52,16 @@ fn functions() -> Result<&'static Functions> {
     static LOADED: OnceLock<Result<Functions, String>> = OnceLock::new();
     let names = ["libcufft.so.12", "libcufft.so.11", "libcufft.so.10", "libcufft.so"];
     let loaded = LOADED.get_or_init(|| {
-        // SAFETY: these are NVIDIA's library, whose start-up code asks nothing of its caller.
-        let library = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
+        let mut reasons = Vec::new();
+        let load = |name| {
+            // SAFETY: these are NVIDIA's library, whose start-up code asks nothing of its caller.
+            unsafe { Library::new(name) }.map_err(|error| reasons.push(with_sources(&error))).ok()
+        };
+        let library = names.into_iter().find_map(load);
         let absent = || {
             format!(
-                "none of {names:?} is on the library path; install it, or ask for host transforms"
+                "it cannot be loaded ({}); install it, or ask for host transforms",
+                reasons.join("; ")
             )
         };
         // SAFETY: each function has this type in `cufft.h`, and is kept with its library.

@@ -5,11 +5,11 @@ use crate::engine::ghosts::Entries;
 use crate::{AtomicView, Item, Kernel, Real, View, ViewMut, argument, kernel};
 
 kernel! {
-    /// Each item takes every `moments.len()`-th charge, and gives their sum, the sum of their
-    /// squares, and the largest magnitude.
+    /// Each item takes every `moments.len()`-th charge, and gives the largest magnitude. Then
+    /// come the sums of the charges, their squares and their magnitudes, and how many are not zero.
     pub struct MeasureCharges<'a, R> in "pme" {
         pub charges: View<'a, R>,
-        pub moments: ViewMut<'a, [f64; 3]>,
+        pub moments: ViewMut<'a, [f64; 5]>,
     }
 }
 
@@ -19,10 +19,11 @@ impl<R: Real> Kernel for MeasureCharges<'_, R> {
         let charges = (item.index()..self.charges.len())
             .step_by(self.moments.len())
             .map(|row| self.charges.get(row).to_f64());
-        let add = |[sum, squares, largest]: [f64; 3], q: f64| {
-            [sum + q, squares + q * q, largest.max(q.abs())]
+        let add = |[largest, sum, squares, magnitudes, count]: [f64; 5], q: f64| {
+            let count = count + f64::from(u8::from(q != 0.0));
+            [largest.max(q.abs()), sum + q, squares + q * q, magnitudes + q.abs(), count]
         };
-        self.moments.set(item, charges.fold([0.0; 3], add));
+        self.moments.set(item, charges.fold([0.0; 5], add));
     }
 }
 

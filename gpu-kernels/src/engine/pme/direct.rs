@@ -1,7 +1,7 @@
 //! Spread and gather for one particle at a time, straight to and from the mesh.
 
 use super::stencil::{MeshMap, Stencil, force};
-use crate::engine::unroll::{IN_FLIGHT, unrolled};
+use crate::engine::unroll::{IN_FLIGHT, unrolled, written_out};
 use crate::{AtomicView, Item, Kernel, Real, View, ViewMut, argument, kernel, raw};
 
 argument! {
@@ -32,20 +32,52 @@ argument! {
 }
 
 impl<R: Real> Spread<'_, R> {
+    /// A GPU has an item for each of a particle's points along c, so that a warp's additions are
+    /// neighbours in memory. A CPU has one for each particle.
     #[inline(always)]
     pub(super) fn run<const N: usize>(&self, item: Item) {
-        let (stencil, charge) = self.cloud.load::<N>(item.index());
-        self.add(&stencil, charge);
+        let columns = if cfg!(target_arch = "nvptx64") { N } else { 1 };
+        let (stencil, charge) = self.cloud.load::<N>(item.index() / columns);
+        if columns == 1 {
+            return self.add(&stencil, charge);
+        }
+        let (lines, points) = self.cloud.map.places::<N>(stencil.first);
+        let (mut weight, mut point) = (R::ZERO, 0);
+        written_out!(
+            k < N,
+            if k == item.index() % N {
+                (weight, point) = (stencil.splines[2].weights[k], points[k]);
+            }
+        );
+        self.add_columns(&stencil, charge, [weight], (lines, [point]));
     }
 
     #[inline(always)]
     pub(super) fn add<const N: usize>(&self, stencil: &Stencil<R, N>, charge: R) {
+        self.add_columns(
+            stencil,
+            charge,
+            stencil.splines[2].weights,
+            self.cloud.map.places(stencil.first),
+        );
+    }
+
+    #[inline(always)]
+    fn add_columns<const N: usize, const M: usize>(
+        &self,
+        stencil: &Stencil<R, N>,
+        charge: R,
+        weights: [R; M],
+        (lines, points): ([u32; N], [u32; M]),
+    ) {
         let map = &self.cloud.map;
-        let (lines, points) = map.places::<N>(stencil.first);
         assert!(self.sums.len() >= map.slab_length());
-        stencil.spread(charge, map.planes_from(stencil.first[0]), |plane, j, k, share| {
+        stencil.spread(charge, weights, map.planes_from(stencil.first[0]), |plane, j, k, share| {
             // SAFETY: the place is in the slab, and the view is as long as that.
-            unsafe { self.sums.add_unchecked(plane + lines[j] + points[k], share) }
+            unsafe {
+                self.sums
+                    .add_unchecked(plane + lines[j] + points[k], share.to_f64().to_fixed_point())
+            }
         });
     }
 }

@@ -6,15 +6,19 @@
 //! imaginary parts swapped, which inverts a transform.
 
 use super::dft::{Complex, Dft, times};
-use super::solve::Influence;
+use super::solve::{Influence, Line};
 use crate::engine::unroll::written_out;
 use crate::thread::{self, Shared};
 use crate::{Item, Kernel, View, ViewMut, kernel, raw};
 
 pub const LINES: u32 = 16;
 const LONGEST_FACTOR: u32 = 16;
-/// An odd number of slots for each `p` keeps a warp's two on different banks.
-const PART_WORDS: u32 = LINES * LONGEST_FACTOR * (LONGEST_FACTOR + 1);
+const LONGEST_LINE: u32 = LONGEST_FACTOR * LONGEST_FACTOR;
+// Shared memory has a slot for each of the block's points and then for each root, with the real parts
+// first; the inverse moduli follow. An odd number of slots for each `p` keeps a warp's two on different banks.
+const ROOTS: u32 = LINES * LONGEST_FACTOR * (LONGEST_FACTOR + 1);
+const SLOTS: u32 = ROOTS + LONGEST_LINE;
+const MODULI: u32 = 2 * SLOTS;
 
 macro_rules! factors {
     ($($factor:literal)*) => {
@@ -81,44 +85,45 @@ impl Part<'_> {
     }
 
     #[inline(always)]
-    fn shared(&self, slot: u32) -> Complex {
+    fn word(&self, index: u32) -> f32 {
         // SAFETY: `run` has checked the factors, and `p` and `q` are below them.
-        unsafe { [self.words.get_unchecked(slot), self.words.get_unchecked(slot + PART_WORDS)] }
-            .map(f32::from_bits)
+        f32::from_bits(unsafe { self.words.get_unchecked(index) })
+    }
+
+    #[inline(always)]
+    fn set_word(&self, index: u32, value: f32) {
+        // SAFETY: as above.
+        unsafe { self.words.set_unchecked(index, value.to_bits()) }
+    }
+
+    #[inline(always)]
+    fn shared(&self, slot: u32) -> Complex {
+        [self.word(slot), self.word(slot + SLOTS)]
     }
 
     #[inline(always)]
     fn share(&self, slot: u32, [re, im]: Complex) {
-        // SAFETY: as above.
-        unsafe {
-            self.words.set_unchecked(slot, re.to_bits());
-            self.words.set_unchecked(slot + PART_WORDS, im.to_bits());
-        }
+        self.set_word(slot, re);
+        self.set_word(slot + SLOTS, im);
     }
 
+    /// The index of this thread's point `p`. In each phase, no other thread has it.
     #[inline(always)]
-    fn point(&self, a: u32) -> Item<'_> {
-        // SAFETY: in each phase, one thread has each point.
-        unsafe { raw::item((a * self.kernel.lines + self.line) as usize) }
-    }
-
-    /// What joins the two short transforms, at this thread and index `k` of the other factor.
-    #[inline(always)]
-    fn twiddle(&self, k: u32) -> Complex {
-        // SAFETY: `run` has checked that there are `P × Q` roots.
-        unsafe { self.kernel.roots.get_unchecked(self.own * k) }
+    fn point(&self, p: u32) -> u32 {
+        let ConvolveLines { lines, factors: [_, along_q], .. } = *self.kernel;
+        self.own * lines + self.line + p * (along_q * lines)
     }
 
     /// Leaves the parts swapped, for the way back.
     #[inline(always)]
-    fn solve(&self) {
-        let ConvolveLines { influence, factors: [along_p, along_q], kept, .. } = self.kernel;
-        let line = influence.line(influence.spectrum.line_indices(self.line));
+    fn solve(&self, line: &Line<f32>) {
+        let ConvolveLines { factors: [along_p, along_q], lines, kept, .. } = self.kernel;
         for q in 0..*along_q {
             let (a, slot) = (self.own + along_p * q, self.slot(self.own, q));
-            let ([re, im], factor) = (self.shared(slot), line.factor(a));
+            let ([re, im], factor) = (self.shared(slot), line.factor(a, self.word(MODULI + a)));
             if !kept.is_empty() {
-                kept.set(self.point(a), [re, im]);
+                // SAFETY: no other thread has this wave.
+                kept.set(unsafe { raw::item((a * lines + self.line) as usize) }, [re, im]);
             }
             self.share(slot, [factor * im, factor * re]);
         }
@@ -130,22 +135,24 @@ struct Inward<'a>(Part<'a>);
 impl Ends for Inward<'_> {
     #[inline(always)]
     fn load(&self, p: u32) -> Complex {
-        let Self(part) = self;
-        part.kernel.values.get(part.point(part.own + part.kernel.factors[1] * p))
+        // SAFETY: `run` has checked the length, and the point is this thread's.
+        unsafe { self.0.kernel.values.get_unchecked(self.0.point(p)) }
     }
 
     #[inline(always)]
     fn store(&self, p: u32, value: Complex) {
-        self.0.share(self.0.slot(p, self.0.own), times(value, self.0.twiddle(p)));
+        self.0.share(self.0.slot(p, self.0.own), value);
     }
 }
 
-struct InPlace<'a>(Part<'a>);
+/// Turns value `q` by `q` times the second field, in roots of unity.
+struct InPlace<'a>(Part<'a>, u32);
 
 impl Ends for InPlace<'_> {
     #[inline(always)]
     fn load(&self, q: u32) -> Complex {
-        self.0.shared(self.0.slot(self.0.own, q))
+        let Self(part, turn) = self;
+        times(part.shared(part.slot(part.own, q)), part.shared(ROOTS + turn * q))
     }
 
     #[inline(always)]
@@ -159,13 +166,14 @@ struct Outward<'a>(Part<'a>);
 impl Ends for Outward<'_> {
     #[inline(always)]
     fn load(&self, p: u32) -> Complex {
-        times(self.0.shared(self.0.slot(p, self.0.own)), self.0.twiddle(p))
+        let Self(part) = self;
+        times(part.shared(part.slot(p, part.own)), part.shared(ROOTS + part.own * p))
     }
 
     #[inline(always)]
     fn store(&self, p: u32, [im, re]: Complex) {
-        let Self(part) = self;
-        part.kernel.values.set(part.point(part.own + part.kernel.factors[1] * p), [re, im]);
+        // SAFETY: as for the way in.
+        unsafe { self.0.kernel.values.set_unchecked(self.0.point(p), [re, im]) }
     }
 }
 
@@ -174,22 +182,31 @@ impl Kernel for ConvolveLines<'_> {
 
     #[inline(always)]
     fn run(&self, _: Item) {
+        thread::limit_registers::<64>();
         let ([along_p, along_q], thread) = (self.factors, thread::thread_idx_x());
-        assert!(
-            along_p.max(along_q) <= LONGEST_FACTOR && self.roots.len() as u32 == along_p * along_q
-        );
+        let length = along_p * along_q;
+        assert!(along_p.max(along_q) <= LONGEST_FACTOR);
+        assert!(self.values.len() == length as usize * self.lines as usize);
         let (line, own) = (thread::block_idx_x() * LINES + thread % LINES, thread / LINES);
-        let words = Shared::<{ 2 * PART_WORDS }>::reserve().of_any_size();
+        let words = Shared::<{ MODULI + LONGEST_LINE }>::reserve().of_any_size();
         let part = Part { kernel: self, words, line, own };
         let (is_p, is_q) = (line < self.lines && own < along_p, line < self.lines && own < along_q);
+
+        // These loads are under way together with those of the values.
+        let entry = thread.min(length - 1) as usize;
+        let (root, modulus) = (self.roots.get(entry), self.influence.moduli.get(entry));
+        let indices = self.influence.spectrum.line_indices(line.min(self.lines - 1));
+        let moduli = self.influence.moduli_of(indices);
         if is_q {
             transform(along_p, Inward(part));
         }
+        part.share(ROOTS + thread, root);
+        part.set_word(MODULI + thread, modulus);
         thread::sync_threads();
         for pass in 0..if is_p { thread::rolled(2) } else { 0 } {
-            transform(along_q, InPlace(part));
+            transform(along_q, InPlace(part, if pass == 0 { own } else { 0 }));
             if pass == 0 {
-                part.solve();
+                part.solve(&self.influence.line_with(indices, moduli));
             }
         }
         thread::sync_threads();

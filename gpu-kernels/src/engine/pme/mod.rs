@@ -31,8 +31,7 @@ pub struct OfOrder<const N: usize>;
 macro_rules! orders {
     ($($order:literal $module:literal $spread:ident $gather:ident $tiled_spread:ident $tiled_gather:ident)*) => {$(
         impl Order for OfOrder<$order> {
-            // Only a CPU launches this one, so no PTX module has it.
-            orders!(@kernel spread $spread(Spread) $order "none" 256);
+            orders!(@kernel spread $spread(Spread) $order $module 128);
             orders!(@kernel gather $gather(Gather) $order $module 128);
             orders!(@kernel tiled_spread $tiled_spread(TiledSpread) $order $module tiles::BLOCK_SIZE);
             orders!(@kernel tiled_gather $tiled_gather(TiledGather) $order $module tiles::BLOCK_SIZE);

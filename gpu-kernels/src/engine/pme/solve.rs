@@ -90,10 +90,20 @@ pub(super) struct Line<'a, R: Real> {
 
 impl<R: Real> Influence<'_, R> {
     #[inline(always)]
-    pub(super) fn line(&self, [b, c]: [u32; 2]) -> Line<'_, R> {
-        let ([size_a, size_b, _], [_, along_b, along_c]) = (self.spectrum.size, self.reciprocal);
+    fn line(&self, indices: [u32; 2]) -> Line<'_, R> {
+        self.line_with(indices, self.moduli_of(indices))
+    }
+
+    #[inline(always)]
+    pub(super) fn moduli_of(&self, [b, c]: [u32; 2]) -> [R; 2] {
+        let [size_a, size_b, _] = self.spectrum.size;
+        [size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize))
+    }
+
+    #[inline(always)]
+    pub(super) fn line_with(&self, [b, c]: [u32; 2], [y, z]: [R; 2]) -> Line<'_, R> {
+        let (size_b, [_, along_b, along_c]) = (self.spectrum.size[1], self.reciprocal);
         let (j, k) = (signed::<R>(b, size_b), R::from_i32(c as i32));
-        let [y, z] = [size_a + b, size_a + size_b + c].map(|index| self.moduli.get(index as usize));
         let wave = [0, 1, 2].map(|d| k.times_plus(along_c[d], j * along_b[d]));
         Line { influence: self, indices: [b, c], wave, strength: self.strength * y * z }
     }
@@ -103,19 +113,25 @@ impl<R: Real> Line<'_, R> {
     /// A point's wave vector, its square, and the influence function there.
     #[inline(always)]
     fn at(&self, a: u32) -> ([R; 3], R, R) {
-        let (Influence { spectrum, reciprocal, decay, moduli, .. }, [b, c]) =
+        self.with_modulus(a, self.influence.moduli.get(a as usize))
+    }
+
+    #[inline(always)]
+    fn with_modulus(&self, a: u32, modulus: R) -> ([R; 3], R, R) {
+        let (Influence { spectrum, reciprocal, decay, .. }, [b, c]) =
             (self.influence, self.indices);
         let i = signed::<R>(a, spectrum.size[0]);
         let m = [0, 1, 2].map(|d| i.times_plus(reciprocal[0][d], self.wave[d]));
         let square = m[2].times_plus(m[2], m[1].times_plus(m[1], m[0] * m[0]));
-        let value = self.strength * moduli.get(a as usize) * (-*decay * square).exp() / square;
+        let value = self.strength * modulus * (-*decay * square).exp() / square;
         (m, square, if a | b | c == 0 { R::ZERO } else { value })
     }
 
-    /// What a point of the spectrum is multiplied by.
+    /// What a point of the spectrum is multiplied by, given the inverse modulus at `a`.
     #[inline(always)]
-    pub fn factor(&self, a: u32) -> R {
-        let (shape, [b, c], own) = (&self.influence.spectrum, self.indices, self.at(a).2);
+    pub fn factor(&self, a: u32, modulus: R) -> R {
+        let (shape, [b, c], own) =
+            (&self.influence.spectrum, self.indices, self.with_modulus(a, modulus).2);
         let [size_a, size_b, size_c] = shape.size;
         // A Nyquist index is its own negative, so in a tilted cell a point and its mirror image get
         // different factors. The real transform is defined only if they are equal, and the energy
@@ -144,7 +160,7 @@ impl<R: Real> Kernel for Solve<'_, R> {
     fn run(&self, item: Item) {
         let (value, [a, b, c]) =
             (self.spectrum.get(item), self.influence.spectrum.indices(item.index()));
-        let factor = self.influence.line([b, c]).factor(a);
+        let factor = self.influence.line([b, c]).factor(a, self.influence.moduli.get(a as usize));
         self.spectrum.set(item, value.map(|part| factor * part));
     }
 }

@@ -152,22 +152,24 @@ impl<R: Real, const N: usize> Stencil<R, N> {
         }
     }
 
-    /// Hands `add` each point's share of `charge` in fixed point, after its plane and its steps along
-    /// b and c. `next_plane` says where each plane is, unless it is to be left out.
+    /// Hands `add` each point's share of `charge`, after its plane and its steps along b and c.
+    /// `along_c` has some or all of that axis's weights. `next_plane` says where each plane is, unless
+    /// it is to be left out.
     #[inline(always)]
-    pub fn spread(
+    pub fn spread<const M: usize>(
         &self,
         charge: R,
+        along_c: [R; M],
         mut next_plane: impl FnMut() -> Option<u32>,
-        add: impl Fn(u32, usize, usize, i64),
+        add: impl Fn(u32, usize, usize, R),
     ) {
-        let [mut along_a, along_b, along_c] = self.splines.map(|spline| spline.weights);
+        let [mut along_a, along_b, _] = self.splines.map(|spline| spline.weights);
         for _ in 0..thread::rolled(N) {
             let share = charge * advance(&mut along_a);
             let Some(plane) = next_plane() else { continue };
             for (j, b) in along_b.into_iter().enumerate() {
                 for (k, c) in along_c.into_iter().enumerate() {
-                    add(plane, j, k, (share * b * c).to_fixed_point());
+                    add(plane, j, k, share * b * c);
                 }
             }
         }

@@ -11,7 +11,7 @@
 use core::array::from_fn;
 
 use super::direct::{Gather, Spread};
-use super::stencil::MeshMap;
+use super::stencil::{MeshMap, Stencil};
 use super::tiles::{BLOCK_SIZE, Layout, Lists, NARROW_POINTS, Tiling, WIDE_POINTS};
 use crate::engine::unroll::written_out;
 use crate::thread::{self, Shared};
@@ -100,37 +100,41 @@ impl<R: Real> TiledSpread<'_, R> {
     #[inline(always)]
     pub(super) fn run<const N: usize>(&self, _: Item) {
         let (Spread { cloud, .. }, tiling) = (&self.spread, &self.lists.tiling);
-        let share = self.lists.share(
-            self.counts.load(thread::block_idx_x() as usize),
-            self.counts.load(tiling.strays()),
-        );
+        let [joined, strays] =
+            [thread::block_idx_x() as usize, tiling.strays()].map(|row| self.counts.load(row));
+        let spill = |stencil: &Stencil<R, N>, charge| {
+            self.counts.store(tiling.spilled(), 1);
+            self.spread.add(stencil, charge);
+        };
         let (tile, cells, own) =
             (Tile::reserve::<R, N>(tiling), Shared::<512>::reserve(), thread::thread_idx_x());
-        if share.members > 0 {
-            for index in (own..tile.size[0] * tile.layout.plane).step_by(BLOCK_SIZE as usize) {
-                // SAFETY: the layout has room for that many planes.
-                unsafe { tile.set_words::<R>(index, [0, 0]) };
-            }
-            (own..512).step_by(BLOCK_SIZE as usize).for_each(|cell| cells.set(cell, 0));
-            thread::sync_threads();
+        for index in (own..tile.size[0] * tile.layout.plane).step_by(BLOCK_SIZE as usize) {
+            // SAFETY: the layout has room for that many planes.
+            unsafe { tile.set_words::<R>(index, [0, 0]) };
         }
+        (own..512).step_by(BLOCK_SIZE as usize).for_each(|cell| cells.set(cell, 0));
+        thread::sync_threads();
 
-        self.lists.visit(share, |row, is_member| {
+        self.lists.each_member(joined, |row| {
             let (stencil, charge) = cloud.load::<N>(row);
             let [a, b, c] = tiling.within_tile(&cloud.map, stencil.first);
-            if !is_member || cells.add((a / 2 * 8 + b / 2) * 8 + c / 2, 1) >= MOST_IN_A_CELL {
-                self.counts.store(tiling.spilled(), 1);
-                return self.spread.add(&stencil, charge);
+            if cells.add((a / 2 * 8 + b / 2) * 8 + c / 2, 1) >= MOST_IN_A_CELL {
+                return spill(&stencil, charge);
             }
             // SAFETY: a stencil that starts within the tile's edges ends within its size.
-            stencil.spread(charge, tile.planes_from([a, b, c]), |plane, j, k, share| unsafe {
-                tile.add::<R>(tile.index(plane, j, k), share)
-            });
+            let add = |plane, j, k, share: R| unsafe {
+                tile.add::<R>(tile.index(plane, j, k), share.to_fixed_point())
+            };
+            stencil.spread(charge, stencil.splines[2].weights, tile.planes_from([a, b, c]), add);
         });
-        if share.members > 0 {
+        if joined > 0 {
             thread::sync_threads();
             self.flush(&tile);
         }
+        self.lists.each_stray(strays, |row| {
+            let (stencil, charge) = cloud.load(row);
+            spill(&stencil, charge);
+        });
     }
 
     #[inline(always)]
@@ -221,30 +225,32 @@ argument! {
 impl<R: Real> TiledGather<'_, R> {
     #[inline(always)]
     pub(super) fn run<const N: usize>(&self, _: Item) {
+        if !is_wide::<R>() && N == 4 {
+            thread::limit_registers::<56>();
+        }
         let (cloud, tiling) = (&self.gather.cloud, &self.lists.tiling);
-        let share = self.lists.share(
-            self.counts.get(thread::block_idx_x() as usize),
-            self.counts.get(tiling.strays()),
-        );
-        let tile = Tile::reserve::<R, N>(tiling);
-        if share.members > 0 {
+        let (tile, joined) =
+            (Tile::reserve::<R, N>(tiling), self.counts.get(thread::block_idx_x() as usize));
+        let strays = self.counts.get(tiling.strays());
+        if joined > 0 {
             self.fetch(&tile);
             thread::sync_threads();
         }
-        self.lists.visit(share, |row, is_member| {
+        self.lists.each_member(joined, |row| {
             let (stencil, charge) = cloud.load::<N>(row);
             // SAFETY: a stencil that starts within the tile's edges ends within its size.
             let value =
                 |plane, j, k| from_words(unsafe { tile.words::<R>(tile.index(plane, j, k)) });
             let planes = tile.planes_from(tiling.within_tile(&cloud.map, stencil.first));
-            let gradient = if is_member {
-                stencil.gradient(planes, value)
-            } else {
-                self.gather.gradient(&stencil)
-            };
             // SAFETY: each particle is listed once.
-            self.gather.write_force(unsafe { raw::item(row) }, charge, gradient);
+            self.gather.write_force(
+                unsafe { raw::item(row) },
+                charge,
+                stencil.gradient(planes, value),
+            );
         });
+        // SAFETY: as above.
+        self.lists.each_stray(strays, |row| self.gather.run::<N>(unsafe { raw::item(row) }));
     }
 
     #[inline(always)]

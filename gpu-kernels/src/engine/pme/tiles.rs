@@ -183,38 +183,24 @@ argument! {
     }
 }
 
-/// One block's particles: those of its tile, and then its share of the strays.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub members: u32,
-    strays: u32,
-}
-
 impl Lists<'_> {
-    /// Takes what the counts say of this block's tile, and of the strays.
+    /// Visits the thread's part of this block's tile, which `joined` particles tried to join.
     #[inline(always)]
-    pub(super) fn share(&self, joined: u32, strays: u32) -> Share {
-        Share { members: joined.min(self.members.width() as u32), strays }
+    pub(super) fn each_member(&self, joined: u32, visit: impl Fn(usize)) {
+        let (block, mut member) = (thread::block_idx_x() as usize, thread::thread_idx_x());
+        while member < joined.min(self.members.width() as u32) {
+            visit(self.members.get_at(block, member as usize) as usize);
+            member += BLOCK_SIZE;
+        }
     }
 
-    /// Visits the thread's particles, and says of each whether it is in the tile.
+    /// Visits the thread's part of `count` strays.
     #[inline(always)]
-    pub(super) fn visit(&self, share: Share, visit: impl Fn(usize, bool)) {
-        let (block, mut member) = (thread::block_idx_x() as usize, thread::thread_idx_x());
+    pub(super) fn each_stray(&self, count: u32, visit: impl Fn(usize)) {
         let mut stray = thread::index_1d();
-        while member < share.members || stray < share.strays as usize {
-            let is_member = member < share.members;
-            let row = if is_member {
-                self.members.get_at(block, member as usize)
-            } else {
-                self.strays.get(stray)
-            };
-            visit(row as usize, is_member);
-            if is_member {
-                member += BLOCK_SIZE;
-            } else {
-                stray += self.tiling.tiles as usize * BLOCK_SIZE as usize;
-            }
+        while stray < count as usize {
+            visit(self.strays.get(stray) as usize);
+            stray += self.tiling.tiles as usize * BLOCK_SIZE as usize;
         }
     }
 }
