@@ -132,6 +132,15 @@ fn senders_may_come_in_any_order_and_get_the_same_bits(host: Host) {
         [(1, Variant::DEFAULT), (1, Variant::STAGED), (host.at_most(5) - 3, Variant::PATHS[2])]
     {
         host.ranks(3 + pme_ranks, |rank| {
+            // The first PME rank is slow at all it launches, so senders get ahead of its clearing the mesh.
+            let delay = Duration::from_millis(u64::from(rank.index == 3));
+            let slowly = move |request| {
+                if request == Request::Launch {
+                    std::thread::sleep(delay);
+                }
+                false
+            };
+            let rank = Rank { device: rank.device.with_faults(slowly), ..rank };
             let builder = charges.builder(&rank.device);
             Ok(with_layout::<f32>(
                 &rank,
