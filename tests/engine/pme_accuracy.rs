@@ -17,7 +17,7 @@ fn error(found: &[[f64; 3]], expected: &[[f64; 3]]) -> f64 {
 
 /// From this many particles on, a GPU spreads and gathers by tiles.
 fn enough_for_tiles(order: usize) -> usize {
-    2_000_000usize.div_ceil(order.pow(3))
+    800_000usize.div_ceil(order.pow(3))
 }
 
 /// The relative errors of the mesh's energy and forces.
@@ -55,7 +55,7 @@ fn each_order_is_nearer_the_direct_sum(host: Host) {
 fn each_gpu_schedule_gives_what_the_cpu_does(host: Host) {
     let (device, cpu, count) = (host.device(), Device::cpu(), enough_for_tiles(8));
     let mut charges = Charges::random(19, count);
-    charges.positions[..2000].iter_mut().for_each(|x| *x = x.map(|x| 0.02 * x));
+    charges.positions[..1400].iter_mut().for_each(|x| *x = x.map(|x| 0.02 * x));
     let builder = |device| charges.builder(device).mesh([24, 19, 20]).order(8);
     let expected = charges.alone::<f64>(&cpu, builder(&cpu));
     charges.alone::<f64>(&device, builder(&device)).assert_is_part_of(&expected, 0..count, 1e-11);
@@ -104,7 +104,7 @@ fn many_particles_give_the_same_as_their_parts(host: Host) {
     let (device, cpu, few) =
         (host.device(), Device::cpu(), Charges::random(3, 1000).perturbed(0, 0.3));
     for (copies, mesh, order) in
-        [(31, [20, 27, 18], 4), (300, [20, 27, 18], 4), (300, [9, 70, 33], 5)]
+        [(12, [20, 27, 18], 4), (300, [20, 27, 18], 4), (300, [9, 70, 33], 5)]
     {
         // Each particle is split into equal parts at one place.
         let states = few

@@ -21,7 +21,7 @@ use crate::error::check_limit;
 use crate::{Buffer, Device, Result};
 
 /// With fewer points in all stencils, a GPU is bound by latency, and tiles only add to that.
-const FEWEST_POINTS_FOR_TILES: usize = 2_000_000;
+const FEWEST_POINTS_FOR_TILES: usize = 800_000;
 
 /// Some particles, with the charges of each state in use.
 #[derive(Clone, Copy)]

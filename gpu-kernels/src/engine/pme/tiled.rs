@@ -102,6 +102,7 @@ impl<R: Real> TiledSpread<'_, R> {
         let (Spread { cloud, .. }, tiling) = (&self.spread, &self.lists.tiling);
         let [joined, strays] =
             [thread::block_idx_x() as usize, tiling.strays()].map(|row| self.counts.load(row));
+        let members = self.lists.members(joined);
         let spill = |stencil: &Stencil<R, N>, charge| {
             self.counts.store(tiling.spilled(), 1);
             self.spread.add(stencil, charge);
@@ -115,7 +116,7 @@ impl<R: Real> TiledSpread<'_, R> {
         (own..512).step_by(BLOCK_SIZE as usize).for_each(|cell| cells.set(cell, 0));
         thread::sync_threads();
 
-        self.lists.each_member(joined, |row| {
+        members.for_each(|row| {
             let (stencil, charge) = cloud.load::<N>(row);
             let [a, b, c] = tiling.within_tile(&cloud.map, stencil.first);
             if cells.add((a / 2 * 8 + b / 2) * 8 + c / 2, 1) >= MOST_IN_A_CELL {
@@ -231,12 +232,12 @@ impl<R: Real> TiledGather<'_, R> {
         let (cloud, tiling) = (&self.gather.cloud, &self.lists.tiling);
         let (tile, joined) =
             (Tile::reserve::<R, N>(tiling), self.counts.get(thread::block_idx_x() as usize));
-        let strays = self.counts.get(tiling.strays());
+        let (strays, members) = (self.counts.get(tiling.strays()), self.lists.members(joined));
         if joined > 0 {
             self.fetch(&tile);
             thread::sync_threads();
         }
-        self.lists.each_member(joined, |row| {
+        members.for_each(|row| {
             let (stencil, charge) = cloud.load::<N>(row);
             // SAFETY: a stencil that starts within the tile's edges ends within its size.
             let value =

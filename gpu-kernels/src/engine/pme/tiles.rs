@@ -184,14 +184,22 @@ argument! {
 }
 
 impl Lists<'_> {
-    /// Visits the thread's part of this block's tile, which `joined` particles tried to join.
+    /// The thread's part of this block's tile, which `joined` particles tried to join. Each row is
+    /// loaded well before it is wanted, the first by this call.
     #[inline(always)]
-    pub(super) fn each_member(&self, joined: u32, visit: impl Fn(usize)) {
+    pub(super) fn members(&self, joined: u32) -> impl Iterator<Item = usize> {
         let (block, mut member) = (thread::block_idx_x() as usize, thread::thread_idx_x());
-        while member < joined.min(self.members.width() as u32) {
-            visit(self.members.get_at(block, member as usize) as usize);
-            member += BLOCK_SIZE;
-        }
+        let count = joined.min(self.members.width() as u32);
+        let load = move |member| {
+            if member < count { self.members.get_at(block, member as usize) } else { 0 }
+        };
+        let mut row = load(member);
+        core::iter::from_fn(move || {
+            (member < count).then(|| {
+                member += BLOCK_SIZE;
+                core::mem::replace(&mut row, load(member)) as usize
+            })
+        })
     }
 
     /// Visits the thread's part of `count` strays.
