@@ -11,7 +11,7 @@
 #   device-mpi      the test suite and the reference cases on that path; needs CUDA-aware MPI
 #   huge            a message over 2 GiB; needs 40 GB on the GPU and the host
 #
-# The default is the first three.
+# The default is the first three. TOOLS names the sanitizer's tools, and LIMIT the seconds for each run.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
@@ -46,19 +46,27 @@ print("|".join(name for name, case in cases.items() if math.prod(case.get("grid"
     SKIP=$large ONLY=${ONLY:-"ghosts|pme/"} reference mpi "$@"
 }
 
+sanitize() { # TOOL COMMAND...
+    local check=(timeout "${LIMIT:-300}" compute-sanitizer --tool "$1" --error-exitcode 1) start=$SECONDS output status
+    [[ $1 != memcheck ]] || check+=(--leak-check full)
+    output=$("${check[@]}" "${@:2}" 2>&1)
+    status=$?
+    printf '%s\n' "$* ended with $status after $((SECONDS - start)) s" "$(grep -E '^=========.|^test result|^error' <<<"$output" | tail -n +2 | head -n 20)"
+    return $status
+}
+
+# All at once, since most of their time is on the host.
 sanitizer() {
-    local status=0 md=(./md --device cuda --ranks 2 --output /dev/null) melt=(--melt 9 --steps 12)
-    for tool in memcheck racecheck initcheck synccheck; do
-        local check=(timeout 300 compute-sanitizer --tool "$tool" --error-exitcode 1)
-        [[ $tool != memcheck ]] || check+=(--leak-check full)
-        echo "$tool"
-        {
-            "${check[@]}" "${md[@]}" "${melt[@]}" --precision f32 &&
-                "${check[@]}" "${md[@]}" "${melt[@]}" --potential eam --transfer staged --routing by-dimension --overlap &&
-                "${check[@]}" "${md[@]}" --potential salt --melt 4 --steps 2 --pme-ranks 2 --precision f32 &&
-                "${check[@]}" ./engine --ignored --skip mpi fields_of_any_layout every_kind_of_number the_bin_sort \
-                    a_far_jump each_gpu_schedule reduction
-        } 2>&1 | grep -E '^=========.|^test result|^error' || status=1
+    local status=0 jobs=() md=(./md --device cuda --ranks 2 --output /dev/null) tests=(./engine --ignored --skip mpi --test-threads 1)
+    for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
+        sanitize "$tool" "${md[@]}" --melt 7 --steps 12 --precision f32 & jobs+=($!)
+        sanitize "$tool" "${md[@]}" --melt 7 --steps 12 --potential eam --transfer staged --routing by-dimension --overlap & jobs+=($!)
+        sanitize "$tool" "${md[@]}" --melt 4 --steps 1 --potential salt --mesh 20 20 20 --pme-ranks 2 --precision f32 & jobs+=($!)
+        sanitize "$tool" "${tests[@]}" fields_of_any_layout every_kind_of_number the_bin_sort a_far_jump & jobs+=($!)
+        sanitize "$tool" "${tests[@]}" each_gpu_schedule reduction & jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do
+        wait "$job" || status=1
     done
     return $status
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use halocline_kernels::engine::pme::dft::{Complex, root};
-use halocline_kernels::engine::pme::lines::{ConvolveLines, LINES, factors_of};
+use halocline_kernels::engine::pme::dft::{Complex, factors_of, root};
+use halocline_kernels::engine::pme::lines::{ConvolveLines, LINES};
 use halocline_kernels::engine::pme::solve::{
     Influence, Solve, Spectrum, Tally, TallySpectrum, coefficients,
 };

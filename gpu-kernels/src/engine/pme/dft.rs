@@ -54,7 +54,7 @@ fn turned<const N: usize>(x: Complex, j: usize) -> Complex {
     }
 }
 
-pub trait Dft {
+trait Dft {
     fn transformed(self) -> Self;
 }
 
@@ -131,4 +131,37 @@ lengths! {
     3: odd, 5: odd, 7: odd, 4: composite::<2, 2, 4>, 6: composite::<2, 3, 6>, 8: composite::<2, 4, 8>,
     9: composite::<3, 3, 9>, 10: composite::<2, 5, 10>, 12: composite::<4, 3, 12>,
     14: composite::<2, 7, 14>, 15: composite::<3, 5, 15>, 16: composite::<4, 4, 16>
+}
+
+/// Where a transform's values come from and go to.
+pub trait Ends {
+    fn load(&self, k: u32) -> Complex;
+    fn store(&self, k: u32, value: Complex);
+}
+
+macro_rules! factors {
+    ($($factor:literal)*) => {
+        const FACTORS: &[u32] = &[$($factor),*];
+
+        /// Transforms `length` values, which `load` gives and `store` takes by their index.
+        #[inline(always)]
+        pub fn transform(length: u32, ends: impl Ends) {
+            match length {
+                $($factor => {
+                    let mut values = [[0.0; 2]; $factor];
+                    written_out!(k < $factor, values[k] = ends.load(k as u32));
+                    values = values.transformed();
+                    written_out!(k < $factor, ends.store(k as u32, values[k]));
+                })*
+                _ => unreachable!(),
+            }
+        }
+    };
+}
+factors!(4 5 6 7 8 9 10 12 14 15 16);
+
+/// The closest `P ≥ Q` whose product is `length`, if there are any.
+pub fn factors_of(length: u32) -> Option<[u32; 2]> {
+    let mut pairs = FACTORS.iter().flat_map(|&p| FACTORS.iter().map(move |&q| [p, q]));
+    pairs.find(|&[p, q]| p >= q && p * q == length)
 }

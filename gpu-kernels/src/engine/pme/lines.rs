@@ -5,9 +5,8 @@
 //! which finishes the waves `p + P q` and solves for them. The way back is the same with the real and
 //! imaginary parts swapped, which inverts a transform.
 
-use super::dft::{Complex, Dft, times};
+use super::dft::{Complex, Ends, times, transform};
 use super::solve::{Influence, Line};
-use crate::engine::unroll::written_out;
 use crate::thread::{self, Shared};
 use crate::{Item, Kernel, View, ViewMut, kernel, raw};
 
@@ -20,36 +19,9 @@ const ROOTS: u32 = LINES * LONGEST_FACTOR * (LONGEST_FACTOR + 1);
 const SLOTS: u32 = ROOTS + LONGEST_LINE;
 const MODULI: u32 = 2 * SLOTS;
 
-macro_rules! factors {
-    ($($factor:literal)*) => {
-        const FACTORS: &[u32] = &[$($factor),*];
-
-        /// Transforms `length` values, which `load` gives and `store` takes by their index.
-        #[inline(always)]
-        fn transform(length: u32, ends: impl Ends) {
-            match length {
-                $($factor => {
-                    let mut values = [[0.0; 2]; $factor];
-                    written_out!(k < $factor, values[k] = ends.load(k as u32));
-                    values = values.transformed();
-                    written_out!(k < $factor, ends.store(k as u32, values[k]));
-                })*
-                _ => unreachable!(),
-            }
-        }
-    };
-}
-factors!(4 5 6 7 8 9 10 12 14 15 16);
-
-/// The closest `P ≥ Q` whose product is `length`, if there are any.
-pub fn factors_of(length: u32) -> Option<[u32; 2]> {
-    let pairs = FACTORS.iter().flat_map(|&p| FACTORS.iter().map(move |&q| [p, q]));
-    pairs.into_iter().find(|&[p, q]| p >= q && p * q == length)
-}
-
 kernel! {
     /// Has a block for each [`LINES`] lines.
-    pub struct ConvolveLines<'a> in "pme_lines" {
+    pub struct ConvolveLines<'a> in "pme_fft" {
         pub influence: Influence<'a, f32>,
         pub factors: [u32; 2],
         pub lines: u32,
@@ -60,12 +32,6 @@ kernel! {
         /// Gets the spectrum of the charges, unless it is empty.
         pub kept: ViewMut<'a, Complex>,
     }
-}
-
-/// Where a transform's values come from and go to.
-trait Ends {
-    fn load(&self, k: u32) -> Complex;
-    fn store(&self, k: u32, value: Complex);
 }
 
 /// One thread's part of a line.

@@ -2,7 +2,7 @@
 //!
 //! # Why no sum overflows
 //!
-//! Only 32-bit atomics are native to shared memory, so a tile takes at most [`MOST_IN_A_CELL`]
+//! Only 32-bit atomics are native to shared memory, so a tile takes at most `MOST_IN_A_CELL`
 //! particles from each cell of 2 × 2 × 2 points; any more go straight to the 64-bit mesh. Along one
 //! axis, the largest weights that the cells can give a point add up to at most 5/3. A point thus gets
 //! at most 13 (5/3)³ < 61 times the largest charge, from all tiles together, and with 25 fraction bits
