@@ -48,10 +48,11 @@ print("|".join(name for name, case in cases.items() if math.prod(case.get("grid"
 
 sanitize() { # TOOL COMMAND...
     local check=(timeout "${LIMIT:-300}" compute-sanitizer --tool "$1" --error-exitcode 1) start=$SECONDS output status
-    [[ $1 != memcheck ]] || check+=(--leak-check full)
+    # cuFFT keeps one table for each precision until the process ends.
+    [[ $1 != memcheck || $* =~ salt|each_gpu ]] || check+=(--leak-check full)
     output=$("${check[@]}" "${@:2}" 2>&1)
     status=$?
-    printf '%s\n' "$* ended with $status after $((SECONDS - start)) s" "$(grep -E '^=========.|^test result|^error' <<<"$output" | tail -n +2 | head -n 20)"
+    printf '%s\n' "$* ended with $status after $((SECONDS - start)) s" "$(grep -E '^=========.|^test result|^error' <<<"$output" | grep -v 'COMPUTE-SAN\|Host Frame' | head -n 20)"
     return $status
 }
 
@@ -60,10 +61,14 @@ sanitizer() {
     local status=0 jobs=() md=(./md --device cuda --ranks 2 --output /dev/null) tests=(./engine --ignored --skip mpi --test-threads 1)
     for tool in ${TOOLS:-memcheck racecheck initcheck synccheck}; do
         sanitize "$tool" "${md[@]}" --melt 7 --steps 12 --precision f32 & jobs+=($!)
-        sanitize "$tool" "${md[@]}" --melt 7 --steps 12 --potential eam --transfer staged --routing by-dimension --overlap & jobs+=($!)
         sanitize "$tool" "${md[@]}" --melt 4 --steps 1 --potential salt --mesh 20 20 20 --pme-ranks 2 --precision f32 & jobs+=($!)
-        sanitize "$tool" "${tests[@]}" fields_of_any_layout every_kind_of_number the_bin_sort a_far_jump & jobs+=($!)
         sanitize "$tool" "${tests[@]}" each_gpu_schedule reduction & jobs+=($!)
+        # The other kernels have no shared memory and no barriers.
+        [[ $tool == memcheck || $tool == initcheck ]] || continue
+        sanitize "$tool" "${md[@]}" --melt 7 --steps 12 --potential eam --transfer staged --routing by-dimension --overlap & jobs+=($!)
+        for test in fields_of_any_layout every_kind_of_number the_bin_sort a_far_jump; do
+            sanitize "$tool" "${tests[@]}" $test & jobs+=($!)
+        done
     done
     for job in "${jobs[@]}"; do
         wait "$job" || status=1

@@ -56,22 +56,19 @@ fn each_gpu_schedule_gives_what_the_cpu_does(host: Host) {
     let (device, cpu, count) = (host.device(), Device::cpu(), enough_for_tiles(8));
     let mut charges = Charges::random(19, count);
     charges.positions[..1400].iter_mut().for_each(|x| *x = x.map(|x| 0.02 * x));
-    let builder = |device| charges.builder(device).mesh([24, 25, 20]).order(8);
+    let builder = |device| charges.builder(device).mesh([24, 19, 20]).order(8);
     let expected = charges.alone::<f64>(&cpu, builder(&cpu));
     charges.alone::<f64>(&device, builder(&device)).assert_is_part_of(&expected, 0..count, 1e-11);
     charges.alone::<f32>(&device, builder(&device)).assert_is_part_of(&expected, 0..count, 2e-5);
 }
 
-/// Along each axis, each length that a GPU has a transform of its own for, and a few others.
+/// Each length along a that a GPU has a transform of its own for, and a few others.
 fn any_length_of_line_gives_the_same_in_both_precisions(host: Host) {
     let (device, cpu, charges) = (host.device(), Device::cpu(), Charges::random(11, 40));
     let factors = [4, 5, 6, 7, 8, 9, 10, 12, 14, 15, 16];
     let products = factors.into_iter().flat_map(|p| factors.map(|q| p * q));
-    let lengths = BTreeSet::from_iter(products.chain([12, 22, 200, 288]));
-    let short = Vec::from_iter(lengths.iter().copied().filter(|&length| length <= 70));
-    let planes = (0..short.len()).map(|k| [16, short[k], short[(k + 7) % short.len()]]);
-    for mesh in lengths.iter().map(|&length| [length, 20, 25]).chain(planes).chain([[16, 64, 64]]) {
-        let builder = |device| charges.builder(device).mesh(mesh);
+    for length in BTreeSet::from_iter(products.chain([12, 22, 200, 288])) {
+        let builder = |device| charges.builder(device).mesh([length, 6, 10]);
         let expected = charges.alone::<f64>(&cpu, builder(&cpu));
         charges.alone::<f32>(&device, builder(&device)).assert_is_part_of(&expected, 0..40, 2e-5);
     }

@@ -30,8 +30,18 @@ pub(super) struct Modules {
 impl Modules {
     pub fn new() -> Self {
         let known = engine_ptx!(
-            "exchange", "measure", "order", "rebuild", "slots", "pme", "pme_fft", "pme4", "pme5",
-            "pme6", "pme7", "pme8"
+            "exchange",
+            "measure",
+            "order",
+            "rebuild",
+            "slots",
+            "pme",
+            "pme_lines",
+            "pme4",
+            "pme5",
+            "pme6",
+            "pme7",
+            "pme8"
         )
         .map(|ptx| (ptx, None));
         Self { known: Mutex::new(known.into()), functions: RwLock::default() }

@@ -4,14 +4,12 @@
 #[cfg(feature = "cuda")]
 mod cufft;
 mod host;
-mod planes;
 
 use std::ops::Range;
 
 use halocline_kernels::ScalarKind;
 
 use self::host::HostTransform;
-use self::planes::SmallPlanes;
 use crate::device::Array;
 use crate::{Device, Result};
 
@@ -54,14 +52,8 @@ pub(super) fn plan(
     kind: ScalarKind,
     on_host: bool,
 ) -> Result<Box<dyn Transform>> {
-    let on_gpu = !on_host && !device.is_cpu();
-    if let (true, ScalarKind::F32, Shape::Planes { count, size }) = (on_gpu, kind, shape)
-        && let Some(planes) = SmallPlanes::new(device, count, size)?
-    {
-        return Ok(Box::new(planes));
-    }
     #[cfg(feature = "cuda")]
-    if on_gpu {
+    if !on_host && !device.is_cpu() {
         return Ok(Box::new(cufft::Cufft::new(device, shape, kind)?));
     }
     log::debug!("{shape:?} of {device} is transformed on the host (asked for: {on_host})");

@@ -87,9 +87,9 @@ fn from_fixed_point<R: Real>(sum: i64, unit: f64) -> R {
     R::from_f64(sum as f64 * unit)
 }
 
-/// The items of the two kernels below, each of which takes several points.
+/// The items of the two kernels below, each of which takes several points once a GPU is full.
 pub fn release_items(points: usize) -> usize {
-    points.div_ceil(IN_FLIGHT)
+    points.div_ceil(IN_FLIGHT).max(points.min(1 << 17))
 }
 
 /// Loads all of an item's points, and then stores them.

@@ -21,7 +21,7 @@ const MODULI: u32 = 2 * SLOTS;
 
 kernel! {
     /// Has a block for each [`LINES`] lines.
-    pub struct ConvolveLines<'a> in "pme_fft" {
+    pub struct ConvolveLines<'a> in "pme_lines" {
         pub influence: Influence<'a, f32>,
         pub factors: [u32; 2],
         pub lines: u32,
@@ -80,18 +80,22 @@ impl Part<'_> {
         self.own * lines + self.line + p * (along_q * lines)
     }
 
-    /// Leaves the parts swapped, for the way back.
+    /// Leaves the parts swapped, for the way back. Threads past the last `p` help, if there are enough.
     #[inline(always)]
     fn solve(&self, line: &Line<f32>) {
         let ConvolveLines { factors: [along_p, along_q], lines, kept, .. } = self.kernel;
-        for q in 0..*along_q {
-            let (a, slot) = (self.own + along_p * q, self.slot(self.own, q));
+        let teams = LONGEST_FACTOR / along_p;
+        let (team, p) = (self.own / along_p, self.own % along_p);
+        let mut q = if team < teams && self.line < *lines { team } else { *along_q };
+        while q < *along_q {
+            let (a, slot) = (p + along_p * q, self.slot(p, q));
             let ([re, im], factor) = (self.shared(slot), line.factor(a, self.word(MODULI + a)));
             if !kept.is_empty() {
                 // SAFETY: no other thread has this wave.
                 kept.set(unsafe { raw::item((a * lines + self.line) as usize) }, [re, im]);
             }
             self.share(slot, [factor * im, factor * re]);
+            q += teams;
         }
     }
 }
@@ -169,13 +173,16 @@ impl Kernel for ConvolveLines<'_> {
         part.share(ROOTS + thread, root);
         part.set_word(MODULI + thread, modulus);
         thread::sync_threads();
-        for pass in 0..if is_p { thread::rolled(2) } else { 0 } {
-            transform(along_q, InPlace(part, if pass == 0 { own } else { 0 }));
+        for pass in 0..thread::rolled(2) {
+            if is_p {
+                transform(along_q, InPlace(part, if pass == 0 { own } else { 0 }));
+            }
+            thread::sync_threads();
             if pass == 0 {
                 part.solve(&self.influence.line_with(indices, moduli));
+                thread::sync_threads();
             }
         }
-        thread::sync_threads();
         if is_q {
             transform(along_p, Outward(part));
         }

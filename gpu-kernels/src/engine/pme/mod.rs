@@ -8,7 +8,6 @@ pub mod charges;
 pub mod dft;
 pub mod direct;
 pub mod lines;
-pub mod planes;
 pub mod solve;
 pub mod stencil;
 pub mod tiled;

@@ -256,7 +256,8 @@ impl<R: Real> TiledGather<'_, R> {
 
     #[inline(always)]
     fn fetch(&self, tile: &Tile) {
-        const PLANES_IN_FLIGHT: usize = 10;
+        // All those of a small tile of order 4.
+        const PLANES_IN_FLIGHT: usize = 11;
         let (Gather { cloud, mesh, .. }, corner) = (&self.gather, self.lists.tiling.own_corner());
         assert!(mesh.len() >= cloud.map.slab_length());
         tile.each_line(&cloud.map, corner, |index, place| {
