@@ -77,6 +77,13 @@ impl Rank {
     }
 }
 
+pub(crate) const IN_JOB: &str = "HALOCLINE_TEST_IN_JOB";
+
+/// Whether this is a process of an MPI job that a test has started.
+pub(crate) fn is_in_job() -> bool {
+    std::env::var_os(IN_JOB).is_some()
+}
+
 impl Host {
     /// Threads on the CPU.
     pub const CPU: Self = Self { cuda: false, mpi: false };
@@ -85,8 +92,9 @@ impl Host {
     pub fn run(cuda: bool, mpi: bool, test: fn(Self)) {
         let _ = env_logger::builder().is_test(true).try_init();
         let host = Self { cuda, mpi };
-        // Holding the context spares each group of ranks the time to make it again.
-        let test = || drop((host.device(), test(host)));
+        // CUDA-aware MPI needs the context when it starts, and each group of ranks is spared making it again.
+        let _context = (!mpi || is_in_job()).then(|| host.device());
+        let test = || test(host);
         #[cfg(feature = "mpi")]
         if mpi {
             return crate::processes::in_job(test);

@@ -6,14 +6,15 @@ use halocline::{RankResult, World};
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives};
 
+use crate::harness::{IN_JOB, is_in_job};
+
 const PROCESSES: usize = 4;
-const IN_JOB: &str = "HALOCLINE_TEST_IN_JOB";
 /// Printed by a process that has run the test, so that a job which ran none cannot pass.
 const COMPLETED: &str = "this process completed the test";
 
 /// Inside a job, runs `test` and gives `None`. Outside, runs the job, and gives how it went.
 pub fn job(test: impl FnOnce()) -> Option<Output> {
-    if std::env::var_os(IN_JOB).is_some() {
+    if is_in_job() {
         let (universe, _) =
             mpi::initialize_with_threading(mpi::Threading::Funneled).expect("MPI starts once");
         // To finalise would wait for the processes that are still in the test.
