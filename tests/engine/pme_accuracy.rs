@@ -220,6 +220,25 @@ fn charges_may_differ_by_a_factor_of_a_million(host: Host) {
     }
 }
 
+fn a_position_that_is_not_finite_leaves_the_other_forces_alone(host: Host) {
+    fn compare<R: Real>(device: &Device, count: usize) {
+        let mut charges = Charges::random(20, count);
+        // The largest charge sets the fixed point, so it must be among the others.
+        charges.states[0][..3].copy_from_slice(&[0.5, -0.5, 1.0]);
+        let mut without = charges.clone();
+        without.states[0][..2].fill(0.0);
+        (charges.positions[0][1], charges.positions[1][2]) = (f64::NAN, f64::INFINITY);
+        let [found, expected] =
+            [charges, without].map(|charges| charges.alone::<R>(device, charges.builder(device)));
+        assert!(found.forces[..2].concat().iter().all(|f| f.is_nan()));
+        assert!(found.forces[2..] == expected.forces[2..], "with {count} particles");
+    }
+    for count in [40, enough_for_tiles(4)] {
+        compare::<f32>(&host.device(), count);
+        compare::<f64>(&host.device(), count);
+    }
+}
+
 fn rock_salt_has_the_madelung_constant(host: Host) {
     let sites = Vec::from_iter((0..8).map(|k| [k % 2, k / 2 % 2, k / 4]));
     let positions = sites.iter().map(|site| site.map(|at| f64::from(at) + 0.123)).collect();
@@ -395,6 +414,7 @@ on_each_host! {
     every_cell_around_a_point_may_be_full,
     one_large_charge_does_not_swallow_many_small_ones,
     charges_may_differ_by_a_factor_of_a_million,
+    a_position_that_is_not_finite_leaves_the_other_forces_alone,
     rock_salt_has_the_madelung_constant,
     forces_virial_and_dvdl_are_derivatives_of_the_energy,
     a_net_charge_gives_an_energy_that_does_not_depend_on_beta,

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use halocline::{
-    Cell, Error, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Recording, Request, Result, World,
+    Cell, Device, Error, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Recording, Request, Result,
+    World,
 };
 use halocline_tests::{Charges, Host, Rank, Variant, assert_fails, on_each_host};
 
@@ -91,6 +92,38 @@ fn every_layout_equals_one_rank(host: Host) {
                 .into_iter()
                 .try_for_each(|variant| compare::<f64>(&rank, variant, pme_ranks, mesh, 1e-12))?;
             Ok(compare::<f32>(&rank, Variant::DEFAULT, pme_ranks, mesh, 2e-5)?)
+        });
+    }
+}
+
+/// At order 8 a GPU takes tiles from 1,563 particles on. Senders and slabs cross that from step to step.
+fn tiles_on_every_layout_equal_the_cpu(host: Host) {
+    let cpu = Device::cpu();
+    let builder =
+        |charges: &Charges, device: &Device| charges.builder(device).mesh([42, 19, 20]).order(8);
+    let steps = [9000, 900, 6000].map(|count| {
+        let charges = Charges::random(21, count).perturbed(count - 1, 0.35);
+        (charges.alone::<f64>(&cpu, builder(&charges, &cpu)), charges)
+    });
+    for pme_ranks in 0..3 {
+        host.ranks(4, |rank| {
+            Ok(with_layout::<f32>(
+                &rank,
+                builder(&steps[0].1, &rank.device),
+                pme_ranks,
+                |world, mut pme| {
+                    steps.iter().try_for_each(|(expected, charges)| {
+                        let own = share(
+                            &vec![charges.positions.len() / world.size(); world.size()],
+                            world.rank(),
+                        );
+                        charges
+                            .evaluate(&rank.device, &mut pme, own.clone())?
+                            .assert_is_part_of(expected, own, 2e-5);
+                        Ok(())
+                    })
+                },
+            )?)
         });
     }
 }
@@ -309,6 +342,7 @@ on_each_host! {
     a_particle_ranks_own_error_is_the_one_that_is_reported,
     progress_alone_gets_the_positions_to_the_pme_rank,
     every_layout_equals_one_rank: mpi,
+    tiles_on_every_layout_equal_the_cpu,
     dvdl_is_the_slope_in_lambda_on_every_layout: mpi,
     senders_may_come_in_any_order_and_get_the_same_bits: mpi,
     the_others_are_spread_while_one_sender_is_held_back,

@@ -134,7 +134,7 @@ impl<R: Real> Pme<R> {
         self.finish()
     }
 
-    /// Sends the positions if the device has packed them by now. It never waits. Call it during long
+    /// Sends the positions if the device has packed them by now. Not collective, and it never waits. Call it during long
     /// work on the host after [`start`](Self::start), since nothing moves off the direct path unless
     /// the engine is called.
     pub fn progress(&mut self) -> Result<()> {

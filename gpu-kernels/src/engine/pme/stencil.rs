@@ -164,6 +164,10 @@ impl<R: Real, const N: usize> Stencil<R, N> {
         add: impl Fn(u32, usize, usize, R),
     ) {
         let [mut along_a, along_b, _] = self.splines.map(|spline| spline.weights);
+        // A position that is not finite gives NaN, which would become an arbitrary integer.
+        if !(along_a[0] + along_b[0] + along_c[0]).to_f64().is_finite() {
+            return;
+        }
         for _ in 0..thread::rolled(N) {
             let share = charge * advance(&mut along_a);
             let Some(plane) = next_plane() else { continue };
