@@ -34,6 +34,16 @@ fn with_layout<R: Real>(
     }
 }
 
+/// The same rank. If it is `server`, its device adds each launch to `counter`.
+fn counting_launches(rank: Rank, server: usize, counter: Arc<AtomicUsize>) -> Rank {
+    let is_server = rank.index == server;
+    let count = move |request| {
+        counter.fetch_add(usize::from(is_server && request == Request::Launch), SeqCst);
+        false
+    };
+    Rank { device: rank.device.with_faults(count), ..rank }
+}
+
 /// A rank's run of particles, where each has one of these numbers of them.
 fn share(counts: &[usize], rank: usize) -> Range<usize> {
     let start = counts[..rank].iter().sum();
@@ -206,12 +216,7 @@ fn the_others_are_spread_while_one_sender_is_held_back(host: Host) {
     for variant in [Variant::DEFAULT, Variant::STAGED] {
         let launches = Arc::new(AtomicUsize::new(0));
         host.ranks(4, |rank| {
-            let (counter, is_server) = (launches.clone(), rank.index == 3);
-            let count = move |request| {
-                counter.fetch_add(usize::from(is_server && request == Request::Launch), SeqCst);
-                false
-            };
-            let rank = Rank { device: rank.device.with_faults(count), ..rank };
+            let rank = counting_launches(rank, 3, launches.clone());
             Ok(with_layout::<f64>(
                 &rank,
                 on_path(charges.builder(&rank.device), variant),
@@ -317,12 +322,7 @@ fn a_particle_ranks_own_error_is_the_one_that_is_reported(host: Host) {
 fn progress_alone_gets_the_positions_to_the_pme_rank(host: Host) {
     let (charges, launches) = (Charges::random(18, 30), Arc::new(AtomicUsize::new(0)));
     host.ranks(2, |rank| {
-        let (counter, is_server) = (launches.clone(), rank.index == 1);
-        let count = move |request| {
-            counter.fetch_add(usize::from(is_server && request == Request::Launch), SeqCst);
-            false
-        };
-        let rank = Rank { device: rank.device.with_faults(count), ..rank };
+        let rank = counting_launches(rank, 1, launches.clone());
         let builder = on_path(charges.builder(&rank.device), Variant::STAGED);
         Ok(with_layout::<f64>(&rank, builder, 1, |_, mut pme| {
             charges.evaluate(&rank.device, &mut pme, 0..30)?;
