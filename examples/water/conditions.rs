@@ -1,5 +1,6 @@
 //! The flags that set a run's conditions.
 
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use halocline_examples::flags::{finite, not_negative, positive};
 use halocline_examples::solution::Conditions;
@@ -56,18 +57,19 @@ impl ConditionFlags {
         self.temperature.or(defaults.temperature).unwrap_or(TEMPERATURE)
     }
 
-    pub fn over(&self, defaults: Conditions) -> Conditions {
+    pub fn over(&self, defaults: Conditions) -> Result<Conditions> {
         let [has_thermostat, has_barostat] = match self.ensemble {
             Some(ensemble) => [ensemble != Ensemble::Nve, ensemble == Ensemble::Npt],
             None => [defaults.temperature.is_some(), defaults.pressure.is_some()],
         };
-        Conditions {
+        ensure!(has_barostat || self.pressure.is_none(), "--pressure needs --ensemble npt");
+        Ok(Conditions {
             timestep: self.timestep.unwrap_or(defaults.timestep),
             cutoff: self.cutoff.unwrap_or(defaults.cutoff),
             skin: self.skin.unwrap_or(defaults.skin),
             temperature: has_thermostat.then(|| self.temperature(defaults)),
             pressure: has_barostat.then(|| self.pressure.or(defaults.pressure).unwrap_or(PRESSURE)),
             seed: self.seed.unwrap_or(defaults.seed),
-        }
+        })
     }
 }

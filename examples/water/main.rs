@@ -108,12 +108,12 @@ impl Water {
         } else {
             let water = flags.input.as_deref().map_or_else(System::usual_water, source::read)?;
             let (temperature, seed) =
-                (flags.conditions.temperature(USUAL), flags.conditions.over(USUAL).seed);
+                (flags.conditions.temperature(USUAL), flags.conditions.over(USUAL)?.seed);
             let system =
                 System::new(replicate(water, flags.replicate)?, flags.chain, temperature, seed)?;
             (cell_of(&system.structure), system.composition, USUAL, Start::Fresh(system))
         };
-        Ok(Self { conditions: flags.conditions.over(defaults), flags, start, cell, composition })
+        Ok(Self { conditions: flags.conditions.over(defaults)?, flags, start, cell, composition })
     }
 
     fn start<R: Real>(&self, rank: &Rank, pme: Pme<R>) -> Result<Solution<R>> {
