@@ -49,54 +49,67 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message describes its variant and fields")]
+#[allow(missing_docs, reason = "fields are named as their variant and its message name them")]
 pub enum Error {
+    /// A setting or an argument is missing, or outside what it may be.
     #[error("{name} is {value}, but must be {requirement}")]
     InvalidValue { name: &'static str, value: String, requirement: String },
 
+    /// A cell's vectors lie in one plane.
     #[error("the cell vectors {vectors:?} span no volume")]
     SingularCell { vectors: [[f64; 3]; 3] },
 
+    /// The product of a grid's sizes is not the number of ranks.
     #[error("the rank grid {grid:?} does not have one cell for each of the {ranks} ranks")]
     GridMismatch { grid: [usize; 3], ranks: usize },
 
+    /// The cuts along an axis do not divide it into slabs.
     #[error("the cuts along axis {axis} are {cuts:?}, but must rise strictly from 0 to 1")]
     InvalidCuts { axis: usize, cuts: Vec<f64> },
 
+    /// A particle has no place in the cell, most often because its forces have blown up.
     #[error(
         "particle {id} is at {position:?} with image counts {image:?}, \
          but must be finite and within 10^9 periods of the cell"
     )]
     InvalidPosition { id: u64, position: [f64; 3], image: [i32; 3] },
 
+    /// A particle's type, `kind`, has no cutoff.
     #[error("particle {id} has type {kind}, but only the types below {types} have a cutoff")]
     InvalidType { id: u64, kind: u32, types: usize },
 
+    /// A particle's key is beyond those that the order was declared with.
     #[error("particle {id} has the key {key}, but the order is by the keys below {keys}")]
     InvalidKey { id: u64, key: u32, keys: u32 },
 
+    /// A cluster's particles were not inserted together and in order.
     #[error(
         "particle {id} has place {place} in its cluster, but does not follow the one before it; \
          insert each cluster on one rank, in the order of its places"
     )]
     BrokenCluster { id: u64, place: u32 },
 
+    /// A particle is farther from the `first` of its cluster than the declared `radius`.
     #[error(
         "particle {id} is not within the cluster radius of {radius} of its cluster's first, {first}"
     )]
     WideCluster { id: u64, first: u64, radius: f64 },
 
+    /// A removal would take only part of a cluster.
     #[error("particle {id} is to be deleted, but its cluster's first, {first}, is not")]
     SplitCluster { id: u64, first: u64 },
 
+    /// A particle's radius or weight is negative or not finite.
     #[error(
         "particle {id} has {value} in the field `{field}`, which must be finite and not negative"
     )]
     InvalidQuantity { id: u64, field: String, value: f64 },
 
+    /// [`check_ids`](crate::Communicator::check_ids) found an id that several particles have.
     #[error("{particles} particles have the id {id}")]
     DuplicateId { id: u64, particles: u64 },
 
+    /// No rank has all the particles of a bonded term within the `reach`.
     #[error(
         "no rank can compute the bonded term of the particles {ids:?}: \
          one is missing or repeated, none holds it, or two are farther apart than half the cell or the reach of {reach}"
@@ -122,18 +135,22 @@ pub enum Error {
     )]
     RepeatedTerm { ids: Vec<u64> },
 
+    /// A particle moved farther in one step than the program had told the late check of the skin.
     #[error(
         "the last step may have missed a pair: a particle was {excess} beyond what the skin allows, \
          so it moved more than {longest_step} in one step"
     )]
     SkinOverrun { excess: f64, longest_step: f64 },
 
+    /// A saved state is damaged, or does not fit this communicator's fields.
     #[error("the state cannot be restored: {problem}")]
     InvalidState { problem: String },
 
+    /// An array does not have as many values as its particles or mesh need.
     #[error("{operation} got {found} values for `{array}`, but needs {expected}")]
     WrongLength { operation: &'static str, array: String, found: usize, expected: usize },
 
+    /// A size is beyond what the engine can index or send. `docs/limits.md` lists them.
     #[error("{what} would be {value}, but the limit is {limit}")]
     Limit { what: &'static str, value: u64, limit: u64 },
 
@@ -149,43 +166,55 @@ pub enum Error {
     #[error("the handle belongs to another communicator")]
     ForeignField,
 
+    /// A field cannot be used in this way, or not now.
     #[error("{operation} cannot take the field `{name}`: {reason}")]
     FieldUse { operation: &'static str, name: String, reason: &'static str },
 
+    /// The ghosts or lists are not those of the present particles. Rebuild, and call again.
     #[error(
         "{operation} needs a rebuild first, since no whole one has followed the last change of particles, terms or cell vectors"
     )]
     NeedsRebuild { operation: &'static str },
 
+    /// An exchange or a PME step was to be finished that has not been started here.
     #[error("what was to be finished is not in flight here")]
     NotPending,
 
+    /// A call to PME came before the step whose results it needs, or while one was unfinished.
     #[error("{problem}")]
     OutOfOrder { problem: &'static str },
 
+    /// A force reduction's map has a slot that is out of range or taken twice.
     #[error("row {row} has slot {slot}, but each must be below {slot_count} and be taken once")]
     InvalidSlot { row: usize, slot: u32, slot_count: usize },
 
+    /// Two ranks gave different `values` for what must be the same on all.
     #[error("ranks disagree on {setting}: rank {} has {}, and rank {} has {}", ranks[0], values[0], ranks[1], values[1])]
     Disagreement { setting: String, ranks: [usize; 2], values: [String; 2] },
 
+    /// Two ranks met in different collective calls.
     #[error("this rank called {ours}, but rank {rank} called {theirs}{}", if ours == theirs { " with other fields or sizes, or after a call that only one of them refused" } else { "" })]
     CallMismatch { rank: usize, ours: &'static str, theirs: &'static str },
 
+    /// A message, or rows that are [verified](crate::Builder::verify_rows), changed on the way from `rank`.
     #[error(
         "a message from rank {rank} is damaged, or one was lost, repeated or meant for another rank"
     )]
     DamagedMessage { rank: usize },
 
+    /// Migrating particles or their lists arrived with values that no sender could have had.
     #[error("{what} that this rank was sent are not what their senders had")]
     DamagedRows { what: &'static str },
 
+    /// Another rank met an error in the middle of a collective call. `cause` is its message.
     #[error("rank {rank} failed: {cause}")]
     RankFailed { rank: usize, cause: String },
 
+    /// Another rank left the world while this one needed it.
     #[error("rank {rank} ended without taking part in {operation}")]
     RankEnded { rank: usize, operation: &'static str },
 
+    /// A rank of [`threads`](crate::threads) panicked.
     #[error("rank {rank} panicked: {message}")]
     RankPanicked { rank: usize, message: String },
 
@@ -193,23 +222,29 @@ pub enum Error {
     #[error("the program failed on rank {rank}")]
     Program { rank: usize, source: Box<dyn std::error::Error + Send + Sync> },
 
+    /// Another rank did not answer within the [deadline](crate::World::set_deadline).
     #[error("{operation} waited for rank {rank} past the deadline of {deadline:?}")]
     Deadline { rank: usize, operation: &'static str, deadline: Duration },
 
+    /// A device did not finish within the [deadline](crate::World::set_deadline). Memory that it may yet use is leaked.
     #[error(
         "{operation} waited past the deadline of {deadline:?} for the device of rank {rank}, or one that it waits for"
     )]
     DeviceDeadline { rank: usize, operation: &'static str, deadline: Duration },
 
+    /// An earlier failure, the `cause`, has left no state to go on from. Restore a saved one in a new world.
     #[error("the communicator or its world is unusable, because {cause}")]
     Unusable { cause: String },
 
+    /// The system refused a thread for a rank.
     #[error("could not start the thread of rank {rank}")]
     Spawn { rank: usize, source: std::io::Error },
 
+    /// A path was forced that two ranks do not have.
     #[error("{path} transfer to rank {peer} was asked for, but {reason}")]
     PathUnavailable { path: Path, peer: usize, reason: String },
 
+    /// The host or the device refused memory.
     #[error("could not allocate {bytes} bytes of {kind} memory")]
     OutOfMemory { bytes: usize, kind: &'static str },
 
@@ -223,9 +258,11 @@ pub enum Error {
     #[error("{what} is not available: {reason}")]
     Unsupported { what: &'static str, reason: String },
 
+    /// The CUDA driver or cuFFT refused a call.
     #[error("{call} failed: {description} (CUDA error {code})")]
     Cuda { call: String, code: i32, description: String },
 
+    /// MPI refused a call.
     #[error("{call} failed: {description}")]
     Mpi { call: &'static str, description: String },
 
@@ -240,12 +277,14 @@ pub enum Error {
     #[error("{user} was given a view of another device's memory")]
     WrongDevice { user: &'static str },
 
+    /// A GPU was to launch a kernel whose PTX has not been [loaded](crate::Device::load), or is stale.
     #[error(
         "the kernel {kernel} of {module} must be in exactly one PTX that is current, \
          and that was passed to `Device::load`"
     )]
     MissingPtx { kernel: &'static str, module: &'static str },
 
+    /// A kernel panicked on a CPU, as at an access outside a view.
     #[error("the kernel {kernel} panicked: {message}")]
     KernelPanicked { kernel: &'static str, message: String },
 }

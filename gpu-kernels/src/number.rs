@@ -40,7 +40,7 @@ pub(crate) use sealed::Update;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "each is named as its type")]
 pub enum ScalarKind {
     F16,
     Bf16,
