@@ -1,44 +1,13 @@
 //! Moving the cuts, against the best that any cuts allow.
 
 use halocline::{Balance, Cell, Error};
-use halocline_tests::{Host, Scenario, Variant, assert_fails, on_each_host};
+use halocline_tests::{
+    Host, Scenario, Variant, assert_fails, fewest_on_the_busiest_of_eight, on_each_host,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::{fill, indices};
-
-/// The least that the busiest of 2 x 2 x 2 domains can hold, over all cuts.
-pub fn fewest_on_the_busiest_of_eight(positions: &[[f64; 3]]) -> usize {
-    let count = positions.len();
-    let order = |d: usize| {
-        let mut order = Vec::from_iter(0..count);
-        order.sort_by(|&a, &b| positions[a][d].total_cmp(&positions[b][d]));
-        order
-    };
-    let ([along_a, along_b, along_c], mut best) = ([0, 1, 2].map(order), count);
-    let mut column = vec![0; count];
-    // No half may hold more than four times the best so far, so cuts far from the middle are passed over.
-    let mut middle_first = Vec::from_iter(0..=count);
-    middle_first.sort_by_key(|&below| below.abs_diff(count / 2));
-    for (&a, &b) in middle_first.iter().flat_map(|a| middle_first.iter().map(move |b| (a, b))) {
-        if a.max(b).max(count - a.min(b)) >= 4 * best {
-            continue;
-        }
-        along_a
-            .iter()
-            .enumerate()
-            .for_each(|(place, &index)| column[index] = usize::from(place >= a));
-        along_b[b..].iter().for_each(|&index| column[index] += 2);
-        let mut loads = [0; 8];
-        column.iter().for_each(|&column| loads[column] += 1);
-        for &index in &along_c {
-            (loads[column[index]], loads[4 + column[index]]) =
-                (loads[column[index]] - 1, loads[4 + column[index]] + 1);
-            best = best.min(loads.into_iter().fold(0, usize::max));
-        }
-    }
-    best
-}
 
 /// Some blobs of any size, each drawn out in a direction of its own.
 fn blobs(seed: u64, count: usize) -> Vec<[f64; 3]> {

@@ -1,4 +1,4 @@
-//! Each allocation, launch and send fails in turn, and communicators end in every order.
+//! Each allocation, launch, copy, event and send fails in turn, and communicators end in every order.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -39,10 +39,12 @@ fn failing(rank: Rank, failure: Failure, number: usize, asked: &Arc<AtomicUsize>
     Rank { device: rank.device.with_faults(fails), ..rank }
 }
 
-const FAILURES: [Failure; 5] = [
+const FAILURES: [Failure; 7] = [
     Failure::Of(Request::Allocate),
     Failure::Of(Request::AllocatePinned),
     Failure::Of(Request::Launch),
+    Failure::Of(Request::Copy),
+    Failure::Of(Request::Record),
     Failure::Send,
     Failure::Panic,
 ];
@@ -143,6 +145,35 @@ mod some_failures_reach_every_process_or_change_nothing {
     halocline_tests::on_each_host!(@only_mpi some_failures_reach_every_process_or_change_nothing);
 }
 
+/// A thread uploads from its peer's outbox, which the peer frees with no wait for that device.
+#[test]
+fn an_outbox_outlives_an_upload_whose_event_fails() {
+    let (scenario, variant) = (Scenario::gas([2, 1, 1], 200), Variant::PATHS[3]);
+    let failures = AtomicUsize::new(0);
+    // Each several times, since a device may have run the upload by then.
+    for number in (0..16).flat_map(|number| [number; 24]) {
+        let both_are_here = std::sync::Barrier::new(2);
+        Host::DEFERRED.ranks(2, |rank| {
+            // The count starts only after loading.
+            let (index, asked) = (rank.index, Arc::new(AtomicUsize::new(number + 1)));
+            let rank = failing(rank, Failure::Of(Request::Record), number, &asked);
+            let mut comm = scenario.load::<f64>(&rank, variant)?.comm;
+            both_are_here.wait();
+            asked.store(0, Relaxed);
+            let outcome = comm.forward(comm.positions());
+            // The first rank frees all it has while the second's upload has yet to run.
+            let _kept = (index == 1).then_some((comm, rank));
+            both_are_here.wait();
+            if index == 1 && asked.load(Relaxed) > number {
+                assert_fails!(outcome, Error::Unsupported { .. }, "a test refused");
+                failures.fetch_add(1, Relaxed);
+            }
+            Ok(())
+        });
+    }
+    assert!((1..16 * 24).contains(&failures.into_inner()), "not every event has had its turn");
+}
+
 fn verifying_rows_changes_nothing(host: Host) {
     for variant in Variant::all().step_by(if host.mpi { 3 } else { 1 }) {
         host.ranks(RANKS, |rank| {
@@ -182,8 +213,9 @@ fn after_a_failed_rebuild_each_particle_is_held_once_or_a_rank_says_why_not(host
             let mut it = Workout::new(&failing(rank, failure, number, asked), MIXED)?;
             let migrate = || it.migrate().and_then(|()| it.migrate());
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(migrate));
-            let (ids, out) =
-                (it.comm.export().map(|state| state.ids), it.outflow.read(it.comm.ids())?);
+            // The one failure may come only now, and then a second try must work.
+            let ids = it.comm.export().or_else(|_| it.comm.export()).map(|state| state.ids);
+            let out = it.outflow.read(it.comm.ids())?;
             held.lock().unwrap().push(ids.map(|ids| [ids, out].concat()));
             Ok(outcome.map_err(|_| "it panicked")??)
         };

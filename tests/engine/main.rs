@@ -38,8 +38,9 @@ mod tour;
 mod transfer_hazards;
 mod water;
 
-use halocline::{Communicator, Field, Real, Result};
-use halocline_tests::{Host, Scenario};
+use halocline::{Buffer, Communicator, Field, Mut, Real, Result};
+use halocline_example_kernels::integrate::Drift;
+use halocline_tests::{Host, Rank, Scenario, add};
 
 /// Rounding in a cell some ten units wide, after a few moves.
 fn rounding<R: Real>() -> f64 {
@@ -94,4 +95,33 @@ fn copies<R: Real>(comm: &Communicator<R>, particles: usize) -> Result<Vec<u64>>
     rows.iter().for_each(|&index| counts[index] += 1);
     let counts = comm.world().sum_each(&counts)?;
     Ok(rows[..comm.owned()].iter().map(|&index| counts[index]).collect())
+}
+
+/// Forwards a field that holds the step's number, with no collective and no wait for the device
+/// between the steps. Every row adds up all that it is sent, so one stale ghost spoils its total.
+fn forward_stamps(
+    rank: &Rank,
+    comm: &mut Communicator<f64>,
+    steps: u32,
+    mut pause: impl FnMut(),
+) -> Result<()> {
+    let [stamp, total]: [Field<[f64; 3]>; 2] =
+        [comm.add_scratch("stamp")?, comm.add_scratch("total")?];
+    let ones = Buffer::from_slice(&rank.device, &vec![[1.0; 3]; comm.owned()])?;
+    // Each step's weight differs, so that an early ghost cannot make up for a late one.
+    let weight = |step: u32| f64::from(step % 61 + 1);
+    for step in 1..=steps {
+        rank.device.launch(
+            ones.len(),
+            Drift { positions: comm.borrow(Mut(stamp))?, velocities: ones.view(), time: 1.0 },
+        )?;
+        pause();
+        comm.forward(stamp)?;
+        add(comm, total, weight(step), stamp)?;
+    }
+    assert!(rank.world.sum(comm.ghosts() as u64)? > 0);
+    assert_rows(comm, total, |_| {
+        [[(1..=steps).map(|step| f64::from(step) * weight(step)).sum(); 3]]
+    });
+    Ok(())
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use halocline::{
-    Communicator, Device, Error, Path, Recording, Request, Result, Routing, Statistics, Transfer,
+    Communicator, Device, Error, Mishap, Path, Recording, Request, Result, Routing, Sending,
+    Statistics, Transfer,
 };
 use halocline_tests::{Host, Rank, Scenario, Variant, assert_fails, on_each_host};
 
@@ -191,6 +192,9 @@ fn the_environment_overrides_the_program() {
     const NAME: &str = "paths::the_environment_overrides_the_program";
     if let Ok(expected) = std::env::var("HALOCLINE_TEST_EXPECTS") {
         return Host::CPU.ranks(2, |rank| {
+            if expected.contains("damaged") {
+                rank.world.set_mishaps(|it| (it == Sending::Rows).then_some(Mishap::Flip(0)));
+            }
             let outcome = working(&rank, only(Path::Direct))
                 .map(|comm| comm.links().map(ToString::to_string).collect());
             let text: String = outcome.unwrap_or_else(|error| error.to_string());
@@ -198,16 +202,19 @@ fn the_environment_overrides_the_program() {
             Ok(())
         });
     }
-    let cases = [
-        ("HALOCLINE_TRANSFER", "staged", "staged, since it was asked for"),
-        ("HALOCLINE_TRANSFER", "fast", "HALOCLINE_TRANSFER is \"fast\""),
-        ("HALOCLINE_RANKS_PER_NODE", "1", "different nodes"),
+    let (staged, verified) = (("HALOCLINE_TRANSFER", "staged"), ("HALOCLINE_VERIFY_ROWS", "true"));
+    let cases: [(&[_], _); 5] = [
+        (&[staged], "staged, since it was asked for"),
+        (&[("HALOCLINE_TRANSFER", "fast")], "HALOCLINE_TRANSFER is \"fast\""),
+        (&[("HALOCLINE_RANKS_PER_NODE", "1")], "different nodes"),
+        (&[staged, verified], "is damaged"),
+        (&[("HALOCLINE_VERIFY_ROWS", "1")], "must be true or false"),
     ];
-    for (name, value, expected) in cases {
+    for (variables, expected) in cases {
         let mut again = std::process::Command::new(std::env::current_exe().unwrap());
         let output = again
             .args(["--exact", NAME])
-            .env(name, value)
+            .envs(variables.iter().copied())
             .env("HALOCLINE_TEST_EXPECTS", expected)
             .output()
             .unwrap();

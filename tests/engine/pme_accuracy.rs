@@ -1,17 +1,7 @@
 //! PME on one rank, against sums done directly, known constants and finite differences.
 
 use halocline::{Cell, Device, Pme, Real, ewald};
-use halocline_tests::{Charges, Host, on_each_host};
-
-pub fn root_mean_square(forces: &[[f64; 3]]) -> f64 {
-    (forces.concat().iter().map(|f| f * f).sum::<f64>() / forces.len() as f64).sqrt()
-}
-
-pub fn error(found: &[[f64; 3]], expected: &[[f64; 3]]) -> f64 {
-    root_mean_square(&Vec::from_iter(
-        found.iter().zip(expected).map(|(a, b)| [0, 1, 2].map(|d| a[d] - b[d])),
-    ))
-}
+use halocline_tests::{Charges, Host, force_error, on_each_host, root_mean_square};
 
 /// The relative errors of the mesh's energy and forces.
 fn errors_against_waves<R: Real>(
@@ -26,7 +16,7 @@ fn errors_against_waves<R: Real>(
     );
     [
         (outcome.energies.mesh.energy / energy - 1.0).abs(),
-        error(&outcome.forces, &forces) / root_mean_square(&forces),
+        force_error(&outcome.forces, &forces) / root_mean_square(&forces),
     ]
 }
 
@@ -161,7 +151,7 @@ fn a_tolerance_gives_a_mesh_that_is_as_accurate_as_the_cutoff() {
         let mut pme = builder.clone().tolerance(tolerance).order(order).build::<f64>().unwrap();
         let beta = pme.parameters().beta;
         assert!((Real::erfc(2.0 * beta) / tolerance - 1.0).abs() < 1e-9);
-        let on_mesh = error(
+        let on_mesh = force_error(
             &charges.evaluate(&device, &mut pme, 0..80).unwrap().forces,
             &charges.wave_sum(beta).1,
         );

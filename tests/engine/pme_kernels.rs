@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use halocline::{Cell, Device, Real};
-use halocline_tests::{Charges, Host, on_each_host};
-
-use crate::pme_accuracy::{error, root_mean_square};
+use halocline_tests::{Charges, Host, force_error, on_each_host, root_mean_square};
 
 /// Tiles with strays and full cells, in both precisions, and small enough to run under a sanitizer.
 fn each_gpu_schedule_gives_what_the_cpu_does(host: Host) {
@@ -111,7 +109,7 @@ fn many_particles_give_the_same_as_their_parts(host: Host) {
         let whole =
             Vec::from_iter(first.forces.iter().map(|force| force.map(|f| f * copies as f64)));
         assert!(
-            error(&whole, &expected.forces.repeat(copies))
+            force_error(&whole, &expected.forces.repeat(copies))
                 < 2e-5 * root_mean_square(&expected.forces)
         );
         assert!((first.energies.mesh.energy / expected.energies.mesh.energy - 1.0).abs() < 1e-5);
@@ -178,7 +176,7 @@ fn one_large_charge_does_not_swallow_many_small_ones(host: Host) {
     let found = charges.alone::<f32>(&device, builder(&device));
     let [found_force, force] = [&found, &expected].map(|outcome| &outcome.forces[7..8]);
     assert!(
-        error(found_force, force) < 1e-3 * root_mean_square(force),
+        force_error(found_force, force) < 1e-3 * root_mean_square(force),
         "{found_force:?} against {force:?}"
     );
     assert!((found.energies.mesh.energy / expected.energies.mesh.energy - 1.0).abs() < 1e-5);
@@ -200,7 +198,7 @@ fn charges_may_differ_by_a_factor_of_a_million(host: Host) {
         ] {
             outcome.forces.remove(7);
             assert!(
-                error(&outcome.forces, &expected) < tolerance * root_mean_square(&expected),
+                force_error(&outcome.forces, &expected) < tolerance * root_mean_square(&expected),
                 "in units of {unit}"
             );
         }

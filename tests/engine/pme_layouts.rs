@@ -5,27 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use halocline::{
-    Cell, Device, Error, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Recording, Request, Result,
-    World,
-};
-use halocline_tests::{Charges, Host, Rank, Variant, assert_fails, on_each_host};
-
-/// Runs `body` on the ranks that have particles. With no PME ranks they share the mesh.
-pub fn with_layout<R: Real>(
-    rank: &Rank,
-    builder: PmeBuilder,
-    pme_ranks: usize,
-    body: impl FnOnce(&World, Pme<R>) -> Result<()>,
-) -> Result<()> {
-    if pme_ranks == 0 {
-        return body(&rank.world, builder.build_shared(&rank.world)?);
-    }
-    match builder.build_dedicated(&rank.world, pme_ranks)? {
-        PmeRole::Server(server) => server.serve(),
-        PmeRole::Particles { world, pme } => body(&world, pme),
-    }
-}
+use halocline::{Cell, Device, Error, PmeRequest, PmeRole, Real, Recording, Request, Result};
+use halocline_tests::{Charges, Host, Rank, Variant, assert_fails, on_each_host, with_layout};
 
 /// The same rank. If it is `server`, its device adds each launch to `counter`.
 fn counting_launches(rank: Rank, server: usize, counter: Arc<AtomicUsize>) -> Rank {

@@ -4,9 +4,7 @@ use std::sync::OnceLock;
 
 use halocline::{Result, State};
 use halocline_examples::pour::{LAYER_STEPS, Load, Pour, Table};
-use halocline_tests::{Host, Rank, Variant, on_each_host};
-
-use crate::balance::fewest_on_the_busiest_of_eight;
+use halocline_tests::{Host, Rank, Variant, fewest_on_the_busiest_of_eight, on_each_host};
 
 const TABLE: Table = Table { width: 15.0, drain: 1.5, load: Load::Grains };
 const PILED: u64 = 60 * LAYER_STEPS;

@@ -8,8 +8,7 @@ use halocline::{Buffer, Cell, Error, Mut, OnHost, Request, Routing, Scheduler, S
 use halocline_example_kernels::integrate::Drift;
 use halocline_tests::{Host, Rank, Scenario, Variant, Workout};
 
-use crate::transfer_hazards::forward_stamps;
-use crate::{assert_rows, fill};
+use crate::{assert_rows, fill, forward_stamps};
 
 #[test]
 fn every_schedule_gives_the_bits_of_a_device_that_runs_at_once() {

@@ -2,42 +2,12 @@
 
 use std::time::Duration;
 
-use halocline::{Buffer, Cell, Communicator, Field, Mut, NewParticles, Result, Shell};
-use halocline_example_kernels::integrate::Drift;
-use halocline_tests::{Host, Rank, Scenario, Variant, add, on_each_host};
+use halocline::{Cell, NewParticles, Shell};
+use halocline_tests::{Host, Scenario, Variant, on_each_host};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::{assert_rows, copies, fill};
-
-/// Forwards a field that holds the step's number, with no collective and no wait for the device
-/// between the steps. Every row adds up all that it is sent, so one stale ghost spoils its total.
-pub fn forward_stamps(
-    rank: &Rank,
-    comm: &mut Communicator<f64>,
-    steps: u32,
-    mut pause: impl FnMut(),
-) -> Result<()> {
-    let [stamp, total]: [Field<[f64; 3]>; 2] =
-        [comm.add_scratch("stamp")?, comm.add_scratch("total")?];
-    let ones = Buffer::from_slice(&rank.device, &vec![[1.0; 3]; comm.owned()])?;
-    // Each step's weight differs, so that an early ghost cannot make up for a late one.
-    let weight = |step: u32| f64::from(step % 61 + 1);
-    for step in 1..=steps {
-        rank.device.launch(
-            ones.len(),
-            Drift { positions: comm.borrow(Mut(stamp))?, velocities: ones.view(), time: 1.0 },
-        )?;
-        pause();
-        comm.forward(stamp)?;
-        add(comm, total, weight(step), stamp)?;
-    }
-    assert!(rank.world.sum(comm.ghosts() as u64)? > 0);
-    assert_rows(comm, total, |_| {
-        [[(1..=steps).map(|step| f64::from(step) * weight(step)).sum(); 3]]
-    });
-    Ok(())
-}
+use crate::{assert_rows, copies, fill, forward_stamps};
 
 fn no_ghost_comes_from_another_step(host: Host) {
     // Processes that share a GPU take turns on it, which makes each step slow.

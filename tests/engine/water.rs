@@ -7,10 +7,9 @@ use halocline_examples::solution::model::WATER_SIDES;
 use halocline_examples::solution::{Conditions, Report, Solution, System};
 use halocline_examples::source::cell_of;
 use halocline_examples::units::Units;
-use halocline_tests::{Host, Rank, Variant, on_each_host};
+use halocline_tests::{Host, Rank, Variant, on_each_host, with_layout};
 
 use crate::distance;
-use crate::pme_layouts::with_layout;
 
 const NVE: Conditions = Conditions {
     timestep: 0.002,

@@ -3,10 +3,15 @@
 use std::f64::consts::PI;
 use std::ops::Range;
 
-use halocline::{Buffer, Cell, Device, Energies, Pme, PmeBuilder, PmeRequest, Real, Result, ewald};
+use halocline::{
+    Buffer, Cell, Device, Energies, Pme, PmeBuilder, PmeRequest, PmeRole, Real, Result, World,
+    ewald,
+};
 use nalgebra::{Matrix3, Vector3};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+
+use crate::Rank;
 
 /// Charges that every rank knows whole.
 #[derive(Clone, Debug)]
@@ -204,5 +209,33 @@ impl Outcome {
             let first_apart = found.iter().zip(&expected).find(|pair| !is_close(pair));
             assert_eq!(first_apart, None, "against a scale of {scale}");
         }
+    }
+}
+
+/// The usual size of some forces.
+pub fn root_mean_square(forces: &[[f64; 3]]) -> f64 {
+    (forces.concat().iter().map(|f| f * f).sum::<f64>() / forces.len() as f64).sqrt()
+}
+
+/// The usual size of their differences.
+pub fn force_error(found: &[[f64; 3]], expected: &[[f64; 3]]) -> f64 {
+    root_mean_square(&Vec::from_iter(
+        found.iter().zip(expected).map(|(a, b)| [0, 1, 2].map(|d| a[d] - b[d])),
+    ))
+}
+
+/// Runs `body` on the ranks that have particles. With no PME ranks they share the mesh.
+pub fn with_layout<R: Real>(
+    rank: &Rank,
+    builder: PmeBuilder,
+    pme_ranks: usize,
+    body: impl FnOnce(&World, Pme<R>) -> Result<()>,
+) -> Result<()> {
+    if pme_ranks == 0 {
+        return body(&rank.world, builder.build_shared(&rank.world)?);
+    }
+    match builder.build_dedicated(&rank.world, pme_ranks)? {
+        PmeRole::Server(server) => server.serve(),
+        PmeRole::Particles { world, pme } => body(&world, pme),
     }
 }

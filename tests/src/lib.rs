@@ -10,7 +10,8 @@ pub mod processes;
 mod scenario;
 mod workout;
 
-pub use charges::{Charges, Outcome};
+pub use brute_force::fewest_on_the_busiest_of_eight;
+pub use charges::{Charges, Outcome, force_error, root_mean_square, with_layout};
 pub use harness::{Host, Rank, Variant};
 pub use launches::{Stall, Vectors, add};
 pub use molecules::Molecules;

@@ -15,6 +15,10 @@ pub enum Request {
     AllocatePinned,
     /// Launch a kernel.
     Launch,
+    /// Copy between its memory and the host's, or much within its own.
+    Copy,
+    /// Record an event.
+    Record,
     /// Reach another rank's memory, by peer access or by opening an IPC handle.
     ReachPeer,
     /// Write a test pattern there. This one fails with no error, as a broken bus does.

@@ -356,6 +356,7 @@ impl Device {
 
     /// Moves one of this processor's events to the end of the work so far.
     pub(crate) fn record_again(&self, event: &Event) -> Result<()> {
+        self.admit(Request::Record)?;
         self.backend.record(&*event.marker)
     }
 
@@ -371,6 +372,7 @@ impl Device {
         if bytes == 0 {
             return Ok(());
         }
+        self.admit(Request::Copy)?;
         // SAFETY: the caller's promise.
         let copied = unsafe { self.backend.copy(from, to, bytes) };
         let uses = [Use::of(from, bytes, false), Use::of(to, bytes, true)];
