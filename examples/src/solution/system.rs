@@ -1,6 +1,6 @@
 //! A chain in a box of water, ready to start.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use halocline_example_kernels::vector::{Vector, cross, dot, plus, scaled};
 use halocline_structure::{Atom, Format, Structure};
 
@@ -56,6 +56,7 @@ impl System {
 
         let mut atoms = chain(&water, beads)?;
         let beads = atoms.len();
+        atoms.try_reserve_exact(water.atoms.len()).context("there is no memory for the atoms")?;
         for molecule in water.atoms.chunks(3) {
             let from_oxygen = |atom: &Atom| nearest(molecule[0].position, atom.position);
             let is_clear = |bead: &Atom| length(from_oxygen(bead)) > CLEARANCE;

@@ -41,8 +41,8 @@ pub struct Structure {
     /// The masses that the file gives, by type.
     pub masses: BTreeMap<u32, f64>,
     /// The `Pair Coeffs` section by type, if it is hinted as an `lj/cut` style, or has no hint
-    /// and two numbers for each type. Cutoffs given there are not kept. A comment of one word
-    /// on the heading, other than `LJ` or `Lennard-Jones`, is taken for the name of a style.
+    /// and two numbers for each type. Cutoffs given there are not kept. A comment on the
+    /// heading is a hint only if it starts with the name of one of LAMMPS's pair styles.
     pub lennard_jones: BTreeMap<u32, LennardJones>,
     /// The number of bonds in the file. They are counted, but not read.
     pub n_bonds: u64,

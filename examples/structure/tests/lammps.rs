@@ -116,6 +116,8 @@ fn other_potentials_are_not_taken_for_lennard_jones() {
         ("", "1 1 2 3", 0),
         ("# lj/class2", "1 1 2", 0),
         ("# lj/class2 with mixing", "1 1 2", 0),
+        ("# gauss", "1 1 2", 0),
+        ("# unheard/of", "1 1 2 3", 0),
         ("# gauss 2.5", "1 1 2", 0),
         ("# lj/cut/sphere", "1 1 2", 0),
     ] {
@@ -126,9 +128,18 @@ fn other_potentials_are_not_taken_for_lennard_jones() {
 
 #[test]
 fn remarks_on_pair_coeffs_do_not_hide_lennard_jones() {
-    for remark in
-        ["LJ", "epsilon sigma", "kcal/mol, Angstrom", "LJ/CUT", "(lj/cut)", "lj/cut, mixed"]
-    {
+    for remark in [
+        "LJ",
+        "argon",
+        "OPLS",
+        "kcal/mol",
+        "Lennard-Jones",
+        "epsilon sigma",
+        "kcal/mol, Angstrom",
+        "LJ/CUT",
+        "(lj/cut)",
+        "lj/cut, mixed",
+    ] {
         let read = one_atom(&format!("Pair Coeffs # {remark}\n\n1 0.5 3"), "", "1 1 0 0 0");
         let expected = [(1, LennardJones { epsilon: 0.5, sigma: 3.0 })].into();
         assert_eq!(read.unwrap().lennard_jones, expected, "{remark}");

@@ -7,9 +7,10 @@ use crate::LennardJones;
 use crate::error::{Cause, ParseError};
 use crate::text::Line;
 
-/// First parts of the names of pair styles, which are hints even when remarks follow them.
-const PAIR_FAMILIES: &str = "beck born buck colloid cosine coul dpd gauss harmonic hybrid lj lj96 \
-    lubricate mie morse nm soft sph table ufm wf yukawa zbl zero";
+/// First parts of the names of pair styles that write their coefficients to data files.
+const PAIR_FAMILIES: &str = "beck born brownian buck buck6d colloid cosine coul dpd gauss gayberne \
+    harmonic hybrid lennard lj lj96 lubricate lubricateu mie morse nm pedone soft sph table ufm wf \
+    ylz yukawa zbl zero";
 
 pub(super) struct Types<'a> {
     count: u32,
@@ -101,13 +102,11 @@ impl<'a> Types<'a> {
     }
 }
 
-/// A comment of several words that starts with no style, such as `epsilon sigma`, is not a hint.
+/// A comment that starts with no style, such as `argon` or `epsilon sigma`, is not a hint.
 fn pair_style(comment: &str) -> Option<String> {
-    let mut words = comment.split_whitespace();
-    let style = without_punctuation(words.next()?).to_ascii_lowercase();
+    let style = without_punctuation(comment.split_whitespace().next()?).to_ascii_lowercase();
     let is_known = PAIR_FAMILIES.split(' ').any(|family| style.split('/').next() == Some(family));
-    let is_plain_name = matches!(&*style, "lj" | "lennard-jones");
-    ((is_known || words.next().is_none()) && !is_plain_name).then_some(style)
+    (is_known && style != "lj").then_some(style)
 }
 
 /// A remark may follow them, set off by a sign such as `;`.
