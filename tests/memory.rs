@@ -1,21 +1,30 @@
-//! What the engine allocates and sends, counted with an allocator of this program's own.
+//! What the engine allocates and sends, and what it does if it cannot, by an allocator of this program's own.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell as Counter;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use halocline::{Cell, Communicator, NewParticles, Request, Result};
+use halocline::{Cell, Communicator, Error, NewParticles, Outflow, Removal, Request, Result};
 use halocline_tests::{Charges, Host, Rank, Scenario, Variant, on_each_host};
 
 struct Counting;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static ALLOCATIONS: Counter<usize> = const { Counter::new(0) });
+// The large allocations that this thread gets before one is refused.
+thread_local!(static GRANTED: Counter<Option<usize>> = const { Counter::new(None) });
+const LARGE: usize = 16 << 10;
 
 // SAFETY: it leaves all the work to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if let Some(granted) = GRANTED.get().filter(|_| layout.size() >= LARGE) {
+            GRANTED.set(granted.checked_sub(1));
+            if granted == 0 {
+                return std::ptr::null_mut();
+            }
+        }
         LIVE_BYTES.fetch_add(layout.size(), Relaxed);
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's promise.
@@ -44,12 +53,13 @@ fn live_bytes(rank: &Rank) -> Result<usize> {
     Ok(rank.world.max(LIVE_BYTES.load(Relaxed) as u64)? as usize)
 }
 
-/// Counts all that the rank asks of its device, but launches.
+/// Counts all that the rank asks of its device, but work for its streams.
 fn counting_requests(rank: Rank) -> (Rank, Arc<AtomicUsize>) {
+    let is_work = |request| matches!(request, Request::Launch | Request::Copy | Request::Record);
     let requests = Arc::new(AtomicUsize::new(0));
     let counter = requests.clone();
     let count = move |request| {
-        counter.fetch_add(usize::from(request != Request::Launch), Relaxed);
+        counter.fetch_add(usize::from(!is_work(request)), Relaxed);
         false
     };
     (Rank { device: rank.device.with_faults(count), ..rank }, requests)
@@ -97,9 +107,72 @@ fn pme_steps_allocate_nothing_on_the_device(host: Host) {
     });
 }
 
+/// The calls that hold something for each particle on the host. It allocates nothing large itself.
+fn go_through_the_host(
+    rank: &Rank,
+    (ids, positions, lists): (&[u64], &[[f64; 3]], &[[u64; 2]]),
+) -> Result<()> {
+    let cell = Cell::orthogonal([10.0, 10.0, 5.0]).with_periodic([true, true, false]);
+    let mut comm = rank.builder(Variant::STAGED).cell(cell).cutoff(0.1).build::<f64>()?;
+    let (list, mut outflow) = (comm.add_list::<u64>("list")?, Outflow::new());
+    comm.insert(NewParticles::new(ids, positions).with_lists(list, lists))?;
+    if let Err(error) = comm.write_lists(list, lists) {
+        assert!(comm.read_lists(list)? == lists);
+        return Err(error);
+    }
+    comm.rebuild_without(Removal::new().ids(&ids[..ids.len() / 4]).outflow(&mut outflow))?;
+    outflow.read(comm.ids())?;
+    outflow.read_lists(list)?;
+    comm.read_permutation()?;
+    comm.read_lists(list)?;
+    comm.gather(comm.positions())?;
+    comm.check_ids()?;
+    comm.balance()?;
+    let state = comm.export_all()?;
+    comm.restore(state.as_slice())?;
+    rank.world.sum_each(ids)?;
+    rank.world.broadcast(ids)?;
+    rank.world.gather(ids)?;
+    comm.add_terms(&[[0, u64::MAX]])?;
+    match comm.rebuild() {
+        Err(Error::MissingPartner { .. }) => rank.world.barrier(),
+        other => other.map(|()| panic!("a term was not missed")),
+    }
+}
+
+/// One that the engine leaves to `Vec` aborts this program.
+fn each_large_allocation_on_the_host_may_be_refused(host: Host) {
+    const COUNT: usize = 12_000;
+    let _alone = alone();
+    let all = (Vec::from_iter(0..2 * COUNT as u64), Scenario::gas([1; 3], 2 * COUNT).positions);
+    let lists = vec![[7; 2]; COUNT];
+    // Gives whether the victim asked for more than it was granted.
+    let refuses = |victim: usize, granted: usize| {
+        let is_refused = AtomicBool::new(false);
+        host.ranks(2, |rank| {
+            let own = rank.index * COUNT..(rank.index + 1) * COUNT;
+            let given = (&all.0[own.clone()], &all.1[own], &lists[..]);
+            GRANTED.set((rank.index == victim).then_some(granted));
+            let outcome = go_through_the_host(&rank, given);
+            is_refused.fetch_or(GRANTED.take().is_none() && rank.index == victim, Relaxed);
+            if let Err(error) = outcome {
+                rank.world.fail(&error.to_string());
+                assert!(error.to_string().contains("could not allocate"), "{error}");
+            }
+            Ok(())
+        });
+        is_refused.into_inner()
+    };
+    for victim in 0..2 {
+        let mut numbers = (0..).step_by(if host.cuda { 7 } else { 1 });
+        assert!(numbers.find(|&granted| !refuses(victim, granted)) > Some(30));
+    }
+}
+
 // A deferred device itself allocates at each launch.
 on_each_host! {
     pme_steps_allocate_nothing_on_the_device,
+    each_large_allocation_on_the_host_may_be_refused,
     exchanges_allocate_nothing_once_their_mailboxes_are_sized: only_mpi,
 }
 

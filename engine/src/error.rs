@@ -109,7 +109,7 @@ pub enum Error {
     #[error("{particles} particles have the id {id}")]
     DuplicateId { id: u64, particles: u64 },
 
-    /// No rank has all the particles of a bonded term within the `reach`.
+    /// A bonded term lacks a particle, or is wider than the `reach` or than half the cell.
     #[error(
         "no rank can compute the bonded term of the particles {ids:?}: \
          one is missing or repeated, none holds it, or two are farther apart than half the cell or the reach of {reach}"
@@ -135,7 +135,7 @@ pub enum Error {
     )]
     RepeatedTerm { ids: Vec<u64> },
 
-    /// A particle moved farther in one step than the program had told the late check of the skin.
+    /// A particle outran the skin before the late check could see it, by a longer step than was promised.
     #[error(
         "the last step may have missed a pair: a particle was {excess} beyond what the skin allows, \
          so it moved more than {longest_step} in one step"
@@ -170,7 +170,7 @@ pub enum Error {
     #[error("{operation} cannot take the field `{name}`: {reason}")]
     FieldUse { operation: &'static str, name: String, reason: &'static str },
 
-    /// The ghosts or lists are not those of the present particles. Rebuild, and call again.
+    /// The ghosts, terms or permutation are not those of the present particles. Rebuild, and call again.
     #[error(
         "{operation} needs a rebuild first, since no whole one has followed the last change of particles, terms or cell vectors"
     )]
@@ -192,7 +192,7 @@ pub enum Error {
     #[error("ranks disagree on {setting}: rank {} has {}, and rank {} has {}", ranks[0], values[0], ranks[1], values[1])]
     Disagreement { setting: String, ranks: [usize; 2], values: [String; 2] },
 
-    /// Two ranks met in different collective calls.
+    /// Two ranks met in different collective calls, or gave one call different fields or sizes.
     #[error("this rank called {ours}, but rank {rank} called {theirs}{}", if ours == theirs { " with other fields or sizes, or after a call that only one of them refused" } else { "" })]
     CallMismatch { rank: usize, ours: &'static str, theirs: &'static str },
 
@@ -206,7 +206,7 @@ pub enum Error {
     #[error("{what} that this rank was sent are not what their senders had")]
     DamagedRows { what: &'static str },
 
-    /// Another rank met an error in the middle of a collective call. `cause` is its message.
+    /// Another rank has ended the world, by an error, a panic or [`World::fail`](crate::World::fail).
     #[error("rank {rank} failed: {cause}")]
     RankFailed { rank: usize, cause: String },
 
@@ -232,7 +232,8 @@ pub enum Error {
     )]
     DeviceDeadline { rank: usize, operation: &'static str, deadline: Duration },
 
-    /// An earlier failure, the `cause`, has left no state to go on from. Restore a saved one in a new world.
+    /// An earlier failure, the `cause`, has ended the world. Unless it cut a rebuild short, [`export`](crate::Communicator::export)
+    /// can still save the particles.
     #[error("the communicator or its world is unusable, because {cause}")]
     Unusable { cause: String },
 
@@ -248,7 +249,7 @@ pub enum Error {
     #[error("could not allocate {bytes} bytes of {kind} memory")]
     OutOfMemory { bytes: usize, kind: &'static str },
 
-    /// The build or the machine lacks something.
+    /// The build, the machine or the present state of a library does not allow something.
     ///
     /// ```
     /// # use halocline::*;
@@ -277,7 +278,7 @@ pub enum Error {
     #[error("{user} was given a view of another device's memory")]
     WrongDevice { user: &'static str },
 
-    /// A GPU was to launch a kernel whose PTX has not been [loaded](crate::Device::load), or is stale.
+    /// A GPU was to launch a kernel whose PTX has not been [loaded](crate::Device::load), is stale, or is there twice.
     #[error(
         "the kernel {kernel} of {module} must be in exactly one PTX that is current, \
          and that was passed to `Device::load`"

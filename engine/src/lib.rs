@@ -52,6 +52,7 @@ mod error;
 mod gauge;
 mod geometry;
 mod halo;
+mod host_memory;
 mod lock;
 mod migration;
 mod particles;

@@ -8,6 +8,7 @@ use halocline_kernels::{Numeric, Real, View, ViewMut};
 
 use crate::device::Flag;
 use crate::error::check_length;
+use crate::host_memory;
 use crate::{Buffer, Device, Error, Result};
 
 /// Each particle's slot in a pair kernel's own layout. Slots that no particle has are padding.
@@ -94,7 +95,7 @@ impl SlotMap {
         if !self.invalid.take()? {
             return Ok(());
         }
-        let mut is_taken = vec![false; slot_count];
+        let mut is_taken = host_memory::collect(std::iter::repeat_n(false, slot_count))?;
         let mut is_bad = |slot: u32| {
             is_taken.get_mut(slot as usize).is_none_or(|taken| std::mem::replace(taken, true))
         };

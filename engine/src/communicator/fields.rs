@@ -6,6 +6,7 @@ use halocline_kernels::{Real, Zone};
 use super::Communicator;
 use crate::device::Array;
 use crate::error::check_length;
+use crate::host_memory;
 use crate::particles::{Column, IDS, IMAGES, POSITIONS, Role, ZONES};
 use crate::world::Operation;
 use crate::{Error, Field, FieldShape, Result};
@@ -30,6 +31,22 @@ pub struct Gathered<T> {
     pub ids: Vec<u64>,
     /// A row of values for each.
     pub values: Vec<T>,
+}
+
+impl<T: Pod> Gathered<T> {
+    /// From each rank's ids and rows.
+    fn by_id(ids: &[Vec<u64>], values: &[Vec<T>], width: usize) -> Result<Self> {
+        let mut rows = Vec::new();
+        host_memory::reserve(&mut rows, ids.iter().map(Vec::len).sum())?;
+        for (ids, values) in ids.iter().zip(values) {
+            rows.extend(ids.iter().copied().zip(values.chunks(width)));
+        }
+        rows.sort_unstable_by_key(|&(id, _)| id);
+        let mut values = Vec::new();
+        host_memory::reserve(&mut values, rows.len() * width)?;
+        values.extend(rows.iter().flat_map(|(_, row)| *row));
+        Ok(Self { ids: host_memory::collect(rows.iter().map(|&(id, _)| id))?, values })
+    }
 }
 
 impl<R: Real> Communicator<R> {
@@ -209,13 +226,7 @@ impl<R: Real> Communicator<R> {
         else {
             return Ok(None);
         };
-        let mut rows = Vec::new();
-        for (ids, values) in ids.iter().zip(&values) {
-            rows.extend(ids.iter().copied().zip(values.chunks(width)));
-        }
-        rows.sort_by_key(|&(id, _)| id);
-        let values = rows.iter().flat_map(|(_, row)| *row).copied().collect();
-        Ok(Some(Gathered { ids: rows.iter().map(|&(id, _)| id).collect(), values }))
+        world.guard(|| Gathered::by_id(&ids, &values, width).map(Some))
     }
 
     fn column<T>(&self, operation: &'static str, field: Field<T>) -> Result<&Column> {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use halocline_kernels::Real;
 
 use super::Communicator;
+use crate::host_memory;
 use crate::world::Operation;
 use crate::{Error, Result};
 
@@ -66,13 +67,13 @@ impl<R: Real> Communicator<R> {
         world.collective(Operation::CheckIds, self.name, |call| {
             let mut shares = vec![Vec::new(); world.size()];
             for id in self.read_owned(self.ids())? {
-                shares[judge_of(id, world.size())].push(id);
+                host_memory::append(&mut shares[judge_of(id, world.size())], &[id])?;
             }
             let mut ids = std::mem::take(&mut shares[world.rank()]);
             let others = (0..world.size()).filter(|&rank| rank != world.rank());
             others.clone().try_for_each(|rank| world.send(call, rank, &shares[rank]))?;
             for rank in others {
-                ids.extend(world.receive::<u64>(call, rank)?);
+                host_memory::append(&mut ids, &world.receive(call, rank)?)?;
             }
             ids.sort_unstable();
             let repeated = ids.chunk_by(u64::eq).find(|run| run.len() > 1);

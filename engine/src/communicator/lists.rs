@@ -59,7 +59,7 @@ impl<R: Real> Communicator<R> {
     /// Each owned particle's list. It waits for the device.
     pub fn read_lists<T: Pod>(&self, list: List<T>) -> Result<Vec<Vec<T>>> {
         let column = &self.particles.columns[self.particles.index(list.spans.id)?];
-        Ok(column.read_rows(self.owned())?.to_lists())
+        column.read_rows(self.owned())?.to_lists()
     }
 
     /// Replaces each owned particle's list. It waits for the device.
@@ -76,16 +76,17 @@ impl<R: Real> Communicator<R> {
     /// ```
     pub fn write_lists<T: Pod>(&mut self, list: List<T>, lists: &[impl AsRef<[T]>]) -> Result<()> {
         let (index, owned) = (self.particles.index(list.spans.id)?, self.owned());
-        let (column, rows) = (&mut self.particles.columns[index], HostRows::of_lists(lists));
+        let (column, rows) = (&mut self.particles.columns[index], HostRows::of_lists(lists)?);
         check_length("write_lists", &column.name, lists.len(), owned)?;
         check_entries(rows.entries())?;
         let pool = column.pool.as_mut().expect("it is a list");
         // Nothing is lost if the device has stalled, or there is no memory for them.
+        let spans = rows.spans(0)?;
         self.transport.device.synchronize()?;
         pool.entries.resize(rows.entries().max(pool.entries.rows()), pool.entries.rows())?;
         column.array.zero(0..owned)?;
         pool.clear();
-        column.write_rows(0, &rows)?;
+        column.write_lists(0, &rows, &spans)?;
         column.pool.iter_mut().for_each(|pool| pool.live = rows.entries());
         Ok(())
     }

@@ -6,6 +6,7 @@ use halocline_kernels::Real;
 
 use super::Communicator;
 use crate::gauge::Survey;
+use crate::host_memory;
 use crate::migration::Takings;
 use crate::particles::ListWork;
 use crate::rebuild::Rebuild;
@@ -93,7 +94,7 @@ impl<R: Real> Communicator<R> {
         }
         let (sources, owned_before) = &self.particles.permutation;
         let source = |row: u32| Some(row as usize).filter(|row| row < owned_before);
-        Ok(sources.array().read(0..self.owned())?.into_iter().map(source).collect())
+        Ok(host_memory::collect(sources.array().read(0..self.owned())?.into_iter().map(source))?)
     }
 
     /// Wraps the particles into the cell, moves them to their owners over any distance, sorts them
@@ -143,6 +144,7 @@ impl<R: Real> Communicator<R> {
         };
         let (flags, faces) = world.checked(check())?;
         world.collective(Operation::Rebuild, (self.name, faces), |call| {
+            removal.refusal.map_or(Ok(()), Err)?;
             let ids = world.concatenate(call, removal.ids)?;
             self.redistribute(call, Takings { flags, ids, faces, outflow: removal.outflow })
         })?

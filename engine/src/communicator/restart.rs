@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
 use bytemuck::{Pod, cast_slice};
 use halocline_kernels::Real;
@@ -9,6 +10,7 @@ use halocline_kernels::Real;
 use super::Communicator;
 use super::layout::Layout;
 use crate::domain::Domain;
+use crate::host_memory;
 use crate::particles::{Column, HostRows, IDS, IMAGES, POSITIONS, Role};
 use crate::world::{Call, Operation};
 use crate::{Cell, Error, FieldState, Grid, Result, State};
@@ -29,7 +31,7 @@ impl<R: Real> Communicator<R> {
             cell: self.cell(),
             cuts: self.grid().cuts().clone(),
             ranks: self.domain.rank..self.domain.rank + 1,
-            owners: vec![self.domain.rank as u32; self.owned()],
+            owners: host_memory::collect(repeat_n(self.domain.rank as u32, self.owned()))?,
             ids,
             next_id: ledger.next,
             positions: self.read_owned(self.positions())?,
@@ -59,9 +61,13 @@ impl<R: Real> Communicator<R> {
     }
 
     fn gather_into<T: Pod>(&self, values: &mut Vec<T>) -> Result<()> {
-        *values =
-            self.world().gather_of(("a state", self.name), values)?.unwrap_or_default().concat();
-        Ok(())
+        let parts = self.world().gather_of(("a state", self.name), values)?.unwrap_or_default();
+        *values = Vec::new();
+        self.world().guard(|| {
+            host_memory::reserve(values, parts.iter().map(Vec::len).sum())?;
+            parts.iter().for_each(|part| values.extend_from_slice(part));
+            Ok(())
+        })
     }
 
     /// Replaces all particles and the cell with those of saved states, and makes a rebuild due.
@@ -149,7 +155,7 @@ impl<R: Real> Communicator<R> {
                 for (rows, (rest, row_bytes, lengths)) in parcel.iter_mut().zip(&mut arrays) {
                     let length = lengths.map(|lengths| lengths[row]);
                     let bytes = rest.split_off(..length.unwrap_or(1) as usize * *row_bytes);
-                    rows.append(bytes.expect("the state was checked"), length.as_slice());
+                    rows.append(bytes.expect("the state was checked"), length.as_slice())?;
                 }
             }
         }

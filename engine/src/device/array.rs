@@ -9,6 +9,7 @@ use halocline_kernels::{View, ViewMut};
 
 use super::{ALIGNMENT, Device, Memory, Place};
 use crate::error::check_limit;
+use crate::host_memory;
 use crate::{Error, Result};
 
 /// The most rows in a buffer, and so the most particles on a rank, ghosts included.
@@ -177,7 +178,7 @@ impl Array {
 
     pub fn read<T: Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
         let range = self.bytes(rows);
-        let mut values = super::zeroed_vec(range.len() / size_of::<T>())?;
+        let mut values = host_memory::zeroed(range.len() / size_of::<T>())?;
         // SAFETY: writes need `&mut self`, and other streams' writes are ordered into this one's.
         unsafe { self.memory.read(range.start, bytemuck::cast_slice_mut(&mut values)) }?;
         Ok(values)

@@ -15,7 +15,7 @@ pub enum Request {
     AllocatePinned,
     /// Launch a kernel.
     Launch,
-    /// Copy between its memory and the host's, or much within its own.
+    /// Copy by other means than a kernel.
     Copy,
     /// Record an event.
     Record,

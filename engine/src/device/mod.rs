@@ -55,6 +55,7 @@ pub use self::sort::BinSort;
 pub(crate) use self::sum::{FOLD, Summer};
 pub(crate) use self::table::Table;
 use crate::error::check_limit;
+use crate::host_memory;
 use crate::{Error, Result};
 
 /// A processor and a stream on it. Work runs in the order of the calls; on a GPU, after they return.
@@ -272,7 +273,7 @@ impl Device {
     /// # Safety
     /// There are so many elements there, on this device or the host, that only its stream writes meanwhile.
     pub(crate) unsafe fn read_at<T: Pod>(&self, address: *const u8, len: usize) -> Result<Vec<T>> {
-        let mut values = zeroed_vec::<T>(len)?;
+        let mut values = host_memory::zeroed::<T>(len)?;
         // SAFETY: the caller's promise, and the vector is as long.
         unsafe { self.copy_now(address, values.as_mut_ptr().cast(), len * size_of::<T>()) }?;
         Ok(values)
@@ -412,11 +413,6 @@ impl Device {
             }
         }
     }
-}
-
-fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
-    let refusal = |()| Error::OutOfMemory { bytes: len * size_of::<T>(), kind: "host" };
-    bytemuck::allocation::try_zeroed_vec(len).map_err(refusal)
 }
 
 impl fmt::Display for Device {

@@ -1,9 +1,10 @@
 //! Particles that have left the cell, on the host.
 
-use bytemuck::{Pod, pod_collect_to_vec};
+use bytemuck::Pod;
 use halocline_kernels::{Span, View};
 
 use crate::device::Array;
+use crate::host_memory;
 use crate::particles::{FieldId, HostRows, Particles, Role};
 use crate::rebuild::Rebuild;
 use crate::transfer::{Rows, pack_locally};
@@ -52,12 +53,12 @@ impl Outflow {
 
     /// A field's values, row by row. Positions and image counts are as they were before the rebuild.
     pub fn read<T: Pod>(&self, field: Field<T>) -> Result<Vec<T>> {
-        Ok(self.rows(field.id)?.map_or(Vec::new(), |rows| pod_collect_to_vec(&rows.bytes)))
+        Ok(host_memory::copy_of(self.rows(field.id)?.map_or(&[][..], |rows| &rows.bytes))?)
     }
 
     /// Each particle's list.
     pub fn read_lists<T: Pod>(&self, list: List<T>) -> Result<Vec<Vec<T>>> {
-        Ok(self.rows(list.spans.id)?.map_or(Vec::new(), HostRows::to_lists))
+        self.rows(list.spans.id)?.map_or(Ok(Vec::new()), HostRows::to_lists)
     }
 
     fn rows(&self, field: FieldId) -> Result<Option<&HostRows<'static>>> {
@@ -75,19 +76,29 @@ impl Outflow {
     }
 
     /// Takes rows for each column but the scratch. Earlier particles get zeros in columns that are new.
-    fn append(&mut self, particles: &Particles, count: usize, rows: Vec<HostRows>) {
+    fn append(&mut self, particles: &Particles, count: usize, rows: Vec<HostRows>) -> Result<()> {
+        if self.is_empty() {
+            // A failure may have left the columns of another communicator.
+            self.clear();
+        }
         for column in &particles.columns[self.columns.len()..] {
-            let mut zeros = HostRows::default();
-            match column.pool {
-                Some(_) => zeros.append(&[], &vec![0; self.len]),
-                None => zeros.append(&vec![0; self.len * column.array.row_bytes()], &[]),
-            }
+            let (bytes, lengths) = match column.pool {
+                Some(_) => (0, self.len),
+                None => (self.len * column.array.row_bytes(), 0),
+            };
+            let (bytes, lengths) = (host_memory::zeroed(bytes)?, host_memory::zeroed(lengths)?);
+            let zeros = HostRows { bytes: bytes.into(), lengths: lengths.into() };
             self.columns.push((column.role != Role::Scratch).then_some(zeros));
         }
+        // All columns grow, or none.
+        for (column, rows) in self.columns.iter_mut().flatten().zip(&rows) {
+            column.reserve(rows.bytes.len(), rows.lengths.len())?;
+        }
         for (column, rows) in self.columns.iter_mut().flatten().zip(rows) {
-            column.append(&rows.bytes, &rows.lengths);
+            column.append(&rows.bytes, &rows.lengths)?;
         }
         (self.len, self.owner) = (self.len + count, particles.owner());
+        Ok(())
     }
 }
 
@@ -117,17 +128,17 @@ impl Collector {
         for (column, mut bytes) in columns.zip(self.read(&arrays, rows)?) {
             let mut taken = HostRows::default();
             if let Some(pool) = &column.pool {
+                let taken_spans: Vec<Span> = host_memory::copy_of(&bytes)?;
                 taken.lengths =
-                    pod_collect_to_vec::<_, Span>(&bytes).iter().map(|span| span[0]).collect();
+                    host_memory::collect(taken_spans.iter().map(|span| span[0]))?.into();
                 let spans = column.array.view_of(0..particles.owned);
                 work.scan(spans, rows)?;
                 work.list((spans, rows), rows.len(), taken.entries())?;
-                bytes = self.read(&[&pool.entries], work.listed.view())?.concat();
+                bytes = self.read(&[&pool.entries], work.listed.view())?.remove(0);
             }
             all.push(HostRows { bytes: bytes.into(), ..taken });
         }
-        outflow.append(particles, rows.len(), all);
-        Ok(())
+        outflow.append(particles, rows.len(), all)
     }
 
     /// Some rows of each array, in one copy.
@@ -148,8 +159,10 @@ impl Collector {
         unsafe { pack_locally(self.words.device(), &copies, rows, rows.len()) }?;
         let bytes = self.words.read::<u8>(0..words)?;
         let part = |(array, words): (&&Array, std::ops::Range<usize>)| {
-            bytes[words.start * WORD_BYTES..][..rows.len() * array.row_bytes()].to_vec()
+            Ok(host_memory::copy_of(
+                &bytes[words.start * WORD_BYTES..][..rows.len() * array.row_bytes()],
+            )?)
         };
-        Ok(places.into_iter().map(part).collect())
+        places.into_iter().map(part).collect()
     }
 }

@@ -4,6 +4,7 @@ use halocline_kernels::View;
 use halocline_kernels::engine::removal::{FlagIds, Losses};
 
 use super::Outflow;
+use crate::host_memory::{self, Refused};
 use crate::particles::{IDS, Particles};
 use crate::{Buffer, Cell, Device, Error, Field, Result};
 
@@ -25,6 +26,8 @@ use crate::{Buffer, Cell, Device, Error, Field, Result};
 pub struct Removal<'a> {
     pub(crate) flags: Option<Field<u32>>,
     pub(crate) ids: Vec<u64>,
+    /// For the rebuild to report.
+    pub(crate) refusal: Option<Refused>,
     pub(crate) outflow: Option<&'a mut Outflow>,
     faces: Option<[[bool; 2]; 3]>,
 }
@@ -44,7 +47,7 @@ impl<'a> Removal<'a> {
     /// Deletes the particles with these ids too, on whichever rank they are. Ranks may name different
     /// ones, and an id that no particle has is passed over.
     pub fn ids(mut self, ids: &[u64]) -> Self {
-        self.ids.extend(ids);
+        self.refusal = self.refusal.or(host_memory::append(&mut self.ids, ids).err());
         self
     }
 

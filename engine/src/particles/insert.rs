@@ -10,6 +10,7 @@ use super::{Field, FieldId, HostRows, IDS, List, POSITIONS, Particles, Role};
 use crate::Result;
 use crate::device::MAX_ROWS;
 use crate::error::{check_length, check_limit};
+use crate::host_memory::Refused;
 
 /// Particles for [`Communicator::insert`](crate::Communicator::insert). Fields that are not given
 /// start as zero, and lists empty.
@@ -29,7 +30,7 @@ pub struct NewParticles<'a, R> {
     ids: &'a [u64],
     positions: &'a [[R; 3]],
     /// Each with the size of its elements.
-    columns: Vec<(FieldId, HostRows<'a>, usize)>,
+    columns: Vec<(FieldId, Result<HostRows<'a>, Refused>, usize)>,
 }
 
 impl<'a, R: Real> NewParticles<'a, R> {
@@ -42,7 +43,7 @@ impl<'a, R: Real> NewParticles<'a, R> {
     /// Gives a field's values, row by row.
     #[must_use]
     pub fn with<T: Pod>(mut self, field: Field<T>, values: &'a [T]) -> Self {
-        self.columns.push((field.id, HostRows::of_field(values), size_of::<T>()));
+        self.columns.push((field.id, Ok(HostRows::of_field(values)), size_of::<T>()));
         self
     }
 
@@ -71,7 +72,7 @@ impl Particles {
         given[IDS] = Some(HostRows::of_field(new.ids));
         given[POSITIONS] = Some(HostRows::of_field(new.positions));
         for (field, rows, element) in new.columns {
-            let index = self.index(field)?;
+            let (index, rows) = (self.index(field)?, rows?);
             let column = &self.columns[index];
             if column.role == Role::Scratch {
                 return Err(

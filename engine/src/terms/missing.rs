@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use halocline_kernels::engine::terms::{MAX_MEMBERS, is_term};
 
 use super::{Source, TermSet};
+use crate::host_memory;
 use crate::rebuild::Rebuild;
 use crate::{Error, Result};
 
@@ -30,7 +31,7 @@ impl Mention {
 /// Collective, for a set whose counts differ.
 pub(super) fn find(rebuild: &Rebuild, set: &TermSet) -> Result<Error> {
     let (world, mut mentions) = (&rebuild.transport.world, mentions_here(rebuild, set)?);
-    let mut balances = vec![0; BUCKETS];
+    let mut balances = host_memory::zeroed(BUCKETS)?;
     mentions.iter().for_each(|mention| balances[mention.bucket()] += mention.weight);
     let bucket = world.add_up(rebuild.call, balances)?.iter().position(|&balance| balance != 0);
     mentions.retain(|mention| Some(mention.bucket()) == bucket);
@@ -74,5 +75,8 @@ fn mentions_here(
         (0..answered).map(|term| mention(term, 1)).filter(|term| is_term(term.ids[0], term.ids[1]));
     let list: Vec<u32> = set.list.read(0..set.list.rows())?;
     let computed = list.chunks(set.members + 1).map(|term| mention(term[set.members] as usize, -1));
-    Ok(wanted.chain(computed).collect())
+    let mut mentions = Vec::new();
+    host_memory::reserve(&mut mentions, answered + computed.len())?;
+    mentions.extend(wanted.chain(computed));
+    Ok(mentions)
 }

@@ -8,6 +8,7 @@ use halocline_kernels::{Numeric, Scalar};
 
 use super::{Call, Operation, World, mismatch};
 use crate::Result;
+use crate::host_memory;
 
 /// A rank talks to at most this many children, however large the world.
 const BRANCHES: usize = 8;
@@ -52,7 +53,7 @@ impl World {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn sum_each<T: Numeric>(&self, values: &[T]) -> Result<Vec<T>> {
-        self.sum_of((), values.to_vec())
+        self.sum_of((), self.guard(|| Ok(host_memory::copy_of(values)?))?)
     }
 
     /// `subject` says what is summed, and must be equal on all ranks.
@@ -94,7 +95,8 @@ impl World {
     pub fn broadcast<T: Pod>(&self, values: &[T]) -> Result<Vec<T>> {
         self.collective(Operation::Broadcast, size_of::<T>(), |call| {
             // Going up the tree first shows rank 0 that the others are in the same call.
-            self.all_reduce(call, if self.rank == 0 { values.to_vec() } else { vec![] }, |_, _| ())
+            let own = host_memory::copy_of(if self.rank == 0 { values } else { &[] })?;
+            self.all_reduce(call, own, |_, _| ())
         })
     }
 
@@ -121,8 +123,9 @@ impl World {
             if self.rank > 0 {
                 return self.send(call, 0, values).map(|()| None);
             }
-            let from =
-                |rank| if rank == 0 { Ok(values.to_vec()) } else { self.receive(call, rank) };
+            let from = |rank| {
+                if rank == 0 { Ok(host_memory::copy_of(values)?) } else { self.receive(call, rank) }
+            };
             (0..self.size).map(from).collect::<Result<_>>().map(Some)
         })
     }
@@ -174,19 +177,31 @@ impl World {
 
     /// All ranks' values, in an order that is the same on every rank and run.
     pub(crate) fn concatenate<T: Pod>(&self, call: Call, values: Vec<T>) -> Result<Vec<T>> {
-        self.all_reduce(call, values, |all, more| all.extend(more))
+        self.try_all_reduce(call, values, |all, more| Ok(host_memory::append(all, &more)?))
     }
 
     /// Merges each child's values into its parent's, up to rank 0, and hands the result back down.
     pub(crate) fn all_reduce<T: Pod>(
         &self,
         call: Call,
-        mut values: Vec<T>,
+        values: Vec<T>,
         merge: impl Fn(&mut Vec<T>, Vec<T>),
+    ) -> Result<Vec<T>> {
+        self.try_all_reduce(call, values, |all, more| {
+            merge(all, more);
+            Ok(())
+        })
+    }
+
+    fn try_all_reduce<T: Pod>(
+        &self,
+        call: Call,
+        mut values: Vec<T>,
+        merge: impl Fn(&mut Vec<T>, Vec<T>) -> Result<()>,
     ) -> Result<Vec<T>> {
         let (parent, children) = relatives(self.rank, self.size);
         for child in children.clone() {
-            merge(&mut values, self.receive(call, child)?);
+            merge(&mut values, self.receive(call, child)?)?;
         }
         if let Some(parent) = parent {
             self.send(call, parent, &values)?;

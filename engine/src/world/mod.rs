@@ -43,6 +43,7 @@ use self::wire::Wire;
 pub(crate) use self::wire::{DevicePointers, Direction, Parcel, Site};
 use crate::device::patience;
 use crate::error::with_sources;
+use crate::host_memory;
 use crate::{Device, Error, Result};
 
 /// Queues start with room for two exchanges with 26 neighbours, so that those allocate nothing.
@@ -254,7 +255,7 @@ impl World {
     }
 
     pub(crate) fn send<T: Pod>(&self, call: Call, to: usize, values: &[T]) -> Result<()> {
-        self.send_payload(call, to, Payload::Bytes(bytemuck::cast_slice(values).to_vec()))
+        self.send_payload(call, to, Payload::Bytes(host_memory::copy_of(values)?))
     }
 
     /// The next message that a rank sent in this call.
@@ -269,7 +270,7 @@ impl World {
     pub(crate) fn receive<T: Pod>(&self, call: Call, from: usize) -> Result<Vec<T>> {
         match self.receive_payload(call, from)? {
             Payload::Bytes(bytes) if bytes.len().is_multiple_of(size_of::<T>()) => {
-                Ok(bytemuck::pod_collect_to_vec(&bytes))
+                Ok(host_memory::copy_of(&bytes)?)
             }
             _ => Err(mismatch(call, from, call)),
         }

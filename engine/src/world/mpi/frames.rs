@@ -7,6 +7,7 @@ use mpi::ffi;
 use super::calls::{Request, Status};
 use super::framing::{Assembly, frames_of};
 use crate::Result;
+use crate::host_memory;
 use crate::world::{Call, QUEUE_ROOM};
 
 /// Parcels have the tags above this one.
@@ -47,7 +48,7 @@ impl Frames {
         for (header, body) in frames_of(call, seal, message, LARGEST_FRAME) {
             let mut bytes = self.spare.pop().unwrap_or_default();
             bytes.extend_from_slice(bytemuck::bytes_of(&header));
-            bytes.extend_from_slice(body);
+            host_memory::append(&mut bytes, body)?;
             let (address, count, to) = (bytes.as_ptr().cast(), bytes.len() as c_int, peer as c_int);
             // SAFETY: the frame keeps the bytes in place until the request is complete.
             let request = unsafe {
@@ -120,7 +121,9 @@ impl Frames {
                 return Ok(false);
             }
             let mut bytes = self.spare.pop().unwrap_or_default();
-            bytes.resize(status.bytes()?, 0);
+            let len = status.bytes()?;
+            host_memory::reserve(&mut bytes, len)?;
+            bytes.resize(len, 0);
             let (address, count) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
             let request = Request::new(|request| {
                 call!(MPI_Imrecv(address, count, ffi::RSMPI_UINT8_T, &mut message, request))

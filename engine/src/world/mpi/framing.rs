@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::host_memory;
 use crate::world::Call;
 use crate::{Error, Result};
 
@@ -32,7 +33,7 @@ pub(super) fn frames_of(
 
 /// The start of each peer's long message.
 #[derive(Default)]
-pub(super) struct Assembly(HashMap<usize, Vec<u8>>);
+pub(super) struct Assembly(HashMap<usize, (Call, Vec<u8>)>);
 
 impl Assembly {
     /// Gives the message that a frame ends, with its call and seal.
@@ -41,12 +42,14 @@ impl Assembly {
             .split_at_checked(size_of::<Header>())
             .ok_or(Error::DamagedMessage { rank: peer })?;
         let Header { call, remaining, seal } = bytemuck::pod_read_unaligned(header);
-        let mut message = self.0.remove(&peer).unwrap_or_default();
-        message.extend_from_slice(body);
+        // A peer that fails halfway through a message goes on with its farewell.
+        let start = self.0.remove(&peer).filter(|(begun, _)| *begun == call);
+        let mut message = start.map_or(Vec::new(), |(_, start)| start);
+        host_memory::append(&mut message, body)?;
         if remaining == 0 {
             return Ok(Some((call, seal as u32, message)));
         }
-        self.0.insert(peer, message);
+        self.0.insert(peer, (call, message));
         Ok(None)
     }
 }
@@ -72,6 +75,17 @@ mod tests {
             }
         }
         Ok(texts)
+    }
+
+    #[test]
+    fn a_farewell_is_not_joined_to_the_message_that_it_cuts_short() {
+        let (sum, farewell) = (Call::before(Operation::Sum), Call::before(Operation::Farewell));
+        let frames = frames_of(sum, 0, &[1; 9], 8).take(1).chain(frames_of(farewell, 0, b"why", 8));
+        let mut assembly = Assembly::default();
+        let messages = frames.filter_map(|(header, body)| {
+            assembly.add(0, &[bytemuck::bytes_of(&header), body].concat()).unwrap()
+        });
+        assert_eq!(Vec::from_iter(messages), [(farewell, 0, b"why".to_vec())]);
     }
 
     #[test]
