@@ -1,12 +1,12 @@
 //! Each allocation, launch, copy, event and send fails in turn, and communicators end in every order.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use halocline::{Error, Mishap, Request, Result, Sending};
+use halocline::{Error, Mishap, Request, Result, Routing, Sending};
 use halocline_tests::{
-    Charges, Host, Rank, Scenario, Variant, Workout, assert_fails, on_each_host,
+    Charges, Host, Loaded, Rank, Scenario, Variant, Workout, assert_fails, on_each_host,
 };
 
 const RANKS: usize = 3;
@@ -56,20 +56,45 @@ fn in_turn(host: Host, mut run: impl FnMut(Failure, usize, &Arc<AtomicUsize>)) {
             let asked = Arc::default();
             run(failure, number, &asked);
             if asked.load(Relaxed) <= number {
+                assert!(number > 0, "nothing asked for {failure:?}");
                 break;
             }
         }
     }
 }
 
+/// A rank that only missed its deadline, or found its peer gone, would not have been told the cause.
+fn names_the_cause(text: &str, failure: Failure) -> bool {
+    // Where the program's own call fails, the engine sees only what it then drops.
+    let drops = ["rank 1 ended without taking part in PME", "it ended with an exchange in flight"];
+    text.contains(if failure == Failure::Panic { "panicked" } else { "a test refused" })
+        || drops.iter().any(|drop| text.ends_with(drop))
+}
+
 fn any_one_failure_reaches_every_rank_or_changes_nothing(host: Host) {
-    let expected = Workout::notes(host, RANKS, MIXED);
+    fail_in_turn(host, MIXED, Workout::run);
+}
+
+fn any_one_failure_of_a_relay_or_of_giving_memory_back_does_too(host: Host) {
+    fail_in_turn(host, Variant { routing: Routing::ByDimension, ..MIXED }, |mut it| {
+        Workout::PHASES[..3].iter().try_for_each(|phase| phase(&mut it))?;
+        it.shrink()?;
+        it.comm.world().barrier().map(|()| it.notes)
+    });
+}
+
+fn fail_in_turn(host: Host, variant: Variant, program: fn(Workout) -> Result<Vec<u8>>) {
+    let expected = [const { OnceLock::new() }; RANKS];
+    host.ranks(RANKS, |rank| {
+        expected[rank.index].set(program(Workout::new(&rank, variant)?)?).unwrap();
+        Ok(())
+    });
     in_turn(host, |failure, number, asked| {
         let outcomes = Mutex::new(Vec::new());
         let whole = host.try_ranks(RANKS, |rank| {
             let rank = failing(rank, failure, number, asked);
-            let notes = Workout::new(&rank, MIXED).and_then(Workout::run);
-            let outcome = notes.as_ref().map(|notes| *notes == expected[rank.index]);
+            let notes = Workout::new(&rank, variant).and_then(program);
+            let outcome = notes.as_ref().map(|notes| Some(notes) == expected[rank.index].get());
             outcomes.lock().unwrap().push(outcome.map_err(ToString::to_string));
             Ok(notes.map(drop)?)
         });
@@ -80,13 +105,11 @@ fn any_one_failure_reaches_every_rank_or_changes_nothing(host: Host) {
             return;
         }
         // The last rank to be released from the last barrier may be the only one that is not.
-        let is_named = |text: &String| text.contains("a test refused") || text.contains("rank 1");
-        assert!(
-            outcomes.iter().all(|outcome| outcome
-                .as_ref()
-                .map_or_else(is_named, |&same| same && failure == Failure::Send)),
-            "{case} {outcomes:?}"
-        );
+        let is_right = |outcome: &Result<bool, String>| match outcome {
+            Ok(is_same) => *is_same && failure == Failure::Send,
+            Err(text) => names_the_cause(text, failure),
+        };
+        assert!(outcomes.iter().all(is_right), "{case} {outcomes:?}");
         assert_eq!(
             outcomes.len(),
             RANKS - usize::from(failure == Failure::Panic),
@@ -105,7 +128,7 @@ fn some_failures_reach_every_process_or_change_nothing(host: Host) {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
     for failure in FAILURES {
-        let (asked, whole) = (Arc::default(), std::sync::OnceLock::new());
+        let (asked, whole) = (Arc::default(), OnceLock::new());
         host.ranks(4, |rank| {
             let rank = failing(rank, failure, usize::MAX, &asked);
             let notes = Workout::new(&rank, MIXED)?.run()?;
@@ -121,9 +144,10 @@ fn some_failures_reach_every_process_or_change_nothing(host: Host) {
                 match catch_unwind(AssertUnwindSafe(run)) {
                     Ok(Ok(notes)) => assert!(notes == *expected, "{failure:?} {number}"),
                     Ok(Err(error)) => {
+                        // Only `threads` learns of an error that the program returns.
                         let text = error.to_string();
                         assert!(
-                            text.contains("a test refused") || text.contains("rank 1"),
+                            names_the_cause(&text, failure) || text.contains("rank 1 ended"),
                             "{text}"
                         );
                         has_failed.fetch_add(1, Relaxed);
@@ -152,18 +176,21 @@ fn an_outbox_outlives_an_upload_whose_event_fails() {
     let failures = AtomicUsize::new(0);
     // Each several times, since a device may have run the upload by then.
     for number in (0..16).flat_map(|number| [number; 24]) {
-        let both_are_here = std::sync::Barrier::new(2);
+        let first_is_alive = Mutex::new(());
         Host::DEFERRED.ranks(2, |rank| {
+            let index = rank.index;
+            let _alive = (index == 0).then(|| first_is_alive.lock());
             // The count starts only after loading.
-            let (index, asked) = (rank.index, Arc::new(AtomicUsize::new(number + 1)));
+            let asked = Arc::new(AtomicUsize::new(number + 1));
             let rank = failing(rank, Failure::Of(Request::Record), number, &asked);
-            let mut comm = scenario.load::<f64>(&rank, variant)?.comm;
-            both_are_here.wait();
+            // The second may fail while the first is still loading.
+            let Ok(Loaded { mut comm, .. }) = scenario.load::<f64>(&rank, variant) else {
+                return Ok(());
+            };
             asked.store(0, Relaxed);
             let outcome = comm.forward(comm.positions());
             // The first rank frees all it has while the second's upload has yet to run.
-            let _kept = (index == 1).then_some((comm, rank));
-            both_are_here.wait();
+            drop((index == 1).then(|| first_is_alive.lock()));
             if index == 1 && asked.load(Relaxed) > number {
                 assert_fails!(outcome, Error::Unsupported { .. }, "a test refused");
                 failures.fetch_add(1, Relaxed);
@@ -335,6 +362,7 @@ fn things_may_be_dropped_in_any_order_with_work_in_flight(host: Host) {
 
 on_each_host! {
     any_one_failure_reaches_every_rank_or_changes_nothing: deferred,
+    any_one_failure_of_a_relay_or_of_giving_memory_back_does_too: deferred,
     after_a_failed_rebuild_each_particle_is_held_once_or_a_rank_says_why_not,
     a_damaged_message_is_an_error: mpi,
     verifying_rows_changes_nothing: mpi,

@@ -5,8 +5,8 @@
 use std::sync::Mutex;
 
 use halocline::{
-    Buffer, Cell, Combine, Communicator, Field, List, NewParticles, OnHost, Outflow, Pme,
-    PmeBuilder, PmeRequest, PmeRole, Removal, Result,
+    Buffer, Cell, Combine, Communicator, Field, ForceSum, List, Mut, NewParticles, OnHost, Outflow,
+    Pme, PmeBuilder, PmeRequest, PmeRole, Removal, Result, Shell, SlotMap,
 };
 use halocline_example_kernels::integrate::Drift;
 
@@ -35,7 +35,7 @@ impl Workout {
     pub const PARTICLES: usize = 90;
 
     /// All of it, in order.
-    pub const PHASES: [Phase; 9] = [
+    pub const PHASES: [Phase; 11] = [
         Self::migrate,
         Self::exchange,
         Self::overlap,
@@ -44,6 +44,8 @@ impl Workout {
         Self::migrate,
         Self::overlap,
         Self::restart,
+        Self::bond,
+        Self::pour,
         Self::solve,
     ];
 
@@ -193,6 +195,83 @@ impl Workout {
         state.fields.iter().for_each(|field| self.note(&field.bytes));
         self.comm.write_owned(self.lengths, &vec![2; self.comm.owned()])?;
         self.comm.renew_lists(self.lists, self.lengths)
+    }
+
+    /// A communicator of slabs along an open axis, so that the first and the last are not neighbours.
+    fn slabs(&self, shell: Shell) -> Result<Communicator<f32>> {
+        let (world, device) = (self.comm.world().clone(), self.comm.device().clone());
+        let (grid, index) = ([world.size(), 1, 1], world.rank());
+        let cell = Cell::orthogonal([10.0; 3]).with_periodic([false, true, true]);
+        let builder = Rank { world, device, index }.builder(self.variant);
+        builder.cell(cell).grid(grid).shell(shell).cutoff(1.0).build()
+    }
+
+    /// Ids and positions on the first rank, of pairs that are 0.4 apart.
+    fn pairs(&self) -> (Vec<u64>, Vec<[f32; 3]>) {
+        let count = if self.comm.world().rank() == 0 { 20 } else { 0 };
+        let firsts = Scenario::gas([1; 3], count).positions.into_iter();
+        let pair = |[x, y, z]: [f64; 3]| [[x, y, z], [x, y + 0.4, z]].map(|x| x.map(|x| x as f32));
+        (Vec::from_iter(0..2 * count as u64), firsts.flat_map(pair).collect())
+    }
+
+    /// Clusters, types and bonded terms in the eighth shell, and a sum of forces from slots.
+    fn bond(&mut self) -> Result<()> {
+        let (mut comm, (ids, x)) = (self.slabs(Shell::Eighth)?, self.pairs());
+        let (place, held) = (comm.add_field("place")?, comm.add_ghost_field("bond")?);
+        comm.set_clusters(Some((place, 0.5)))?;
+        comm.set_order(Some((place, 2)))?;
+        comm.set_cutoffs_by_type(place, &[1.0, 0.8])?;
+        let table = comm.add_terms(&Vec::from_iter((0..20).map(|k| [2 * k, 2 * k + 1])))?;
+        let (places, bonds): (Vec<_>, Vec<_>) =
+            ids.iter().map(|&id| (id as u32 % 2, [id, id | 1])).unzip();
+        let terms = [table, comm.add_held_terms(held)?];
+        comm.insert(NewParticles::new(&ids, &x).with(place, &places).with(held, &bonds))?;
+        comm.rebuild()?;
+        let device = comm.device().clone();
+        for terms in terms {
+            self.note(&device.read(comm.borrow(terms)?)?);
+        }
+
+        let (rows, forces) = (comm.local(), comm.add_scratch("force")?);
+        let (mut map, mut slots) = (SlotMap::new(&device)?, Buffer::new(&device, rows)?);
+        map.set(
+            Buffer::from_slice(&device, &Vec::from_iter((0..rows as u32).rev()))?.view(),
+            rows,
+        )?;
+        map.fill(0..rows, comm.borrow(comm.positions())?, None, [0.0; 4], slots.view_mut())?;
+        ForceSum::new(&device)
+            .pair(&map, slots.view())
+            .write(0..rows, comm.borrow(Mut(forces))?)?;
+        comm.reverse_sum(forces)?;
+        self.note(&comm.read_owned(forces)?);
+        Ok(())
+    }
+
+    /// Ghosts by each particle's radius, in a cell that changes.
+    fn pour(&mut self) -> Result<()> {
+        let (mut comm, (ids, x)) = (self.slabs(Shell::Full)?, self.pairs());
+        let radius = comm.add_field("radius")?;
+        comm.set_radii(Some(radius))?;
+        let radii = Vec::from_iter(ids.iter().map(|&id| (id % 4) as f32 / 8.0));
+        comm.insert(NewParticles::new(&ids, &x).with(radius, &radii))?;
+        comm.rebuild()?;
+        comm.rescale(Cell::orthogonal([10.1; 3]).with_periodic(comm.cell().periodic()))?;
+        comm.forward(comm.positions())?;
+        self.note(&comm.read(comm.positions())?);
+        Ok(())
+    }
+
+    /// Not a phase, since it takes as long as they all: so many particles leave that memory is given back.
+    pub fn shrink(&mut self) -> Result<()> {
+        let ids = self.comm.fresh_ids(17_000)?;
+        let (first, flags) = (self.comm.insert_blank(ids)?.start, self.lengths);
+        let marks = Vec::from_iter((0..self.comm.owned()).map(|row| u32::from(row >= first)));
+        self.comm.write_owned(flags, &marks)?;
+        self.comm.rebuild_without(Removal::new().flagged(flags))?;
+        self.comm.zero(self.sums)?;
+        self.exchange()?;
+        self.note(&self.comm.read_owned(self.sums)?);
+        Ok(())
     }
 
     /// PME on a mesh that all share, and then with the last rank for it alone.
