@@ -117,7 +117,8 @@ fn other_potentials_are_not_taken_for_lennard_jones() {
         ("# lj/class2", "1 1 2", 0),
         ("# lj/class2 with mixing", "1 1 2", 0),
         ("# gauss", "1 1 2", 0),
-        ("# unheard/of", "1 1 2 3", 0),
+        ("# thole", "1 1 2", 0),
+        ("# lennard/mdf", "1 1 2", 0),
         ("# gauss 2.5", "1 1 2", 0),
         ("# lj/cut/sphere", "1 1 2", 0),
     ] {
@@ -134,6 +135,7 @@ fn remarks_on_pair_coeffs_do_not_hide_lennard_jones() {
         "OPLS",
         "kcal/mol",
         "Lennard-Jones",
+        "Lennard Jones",
         "epsilon sigma",
         "kcal/mol, Angstrom",
         "LJ/CUT",

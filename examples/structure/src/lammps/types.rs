@@ -8,9 +8,9 @@ use crate::error::{Cause, ParseError};
 use crate::text::Line;
 
 /// First parts of the names of pair styles that write their coefficients to data files.
-const PAIR_FAMILIES: &str = "beck born brownian buck buck6d colloid cosine coul dpd gauss gayberne \
-    harmonic hybrid lennard lj lj96 lubricate lubricateu mie morse nm pedone soft sph table ufm wf \
-    ylz yukawa zbl zero";
+const PAIR_FAMILIES: &str = "beck body born brownian buck buck6d colloid cosine coul dpd gauss \
+    gayberne harmonic hybrid lennard line lj lj96 lubricate lubricateu mie morse nm pedone soft \
+    sph table thole tri ufm wf ylz yukawa zbl zero";
 
 pub(super) struct Types<'a> {
     count: u32,
@@ -106,7 +106,8 @@ impl<'a> Types<'a> {
 fn pair_style(comment: &str) -> Option<String> {
     let style = without_punctuation(comment.split_whitespace().next()?).to_ascii_lowercase();
     let is_known = PAIR_FAMILIES.split(' ').any(|family| style.split('/').next() == Some(family));
-    (is_known && style != "lj").then_some(style)
+    let is_plain_name = matches!(&*style, "lj" | "lennard");
+    (is_known && !is_plain_name).then_some(style)
 }
 
 /// A remark may follow them, set off by a sign such as `;`.
