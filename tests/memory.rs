@@ -2,10 +2,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell as Counter;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use halocline::{Cell, Communicator, Error, NewParticles, Outflow, Removal, Request, Result};
+use halocline::{Cell, Communicator, Error, NewParticles, Outflow, Pme, Removal, Request, Result};
 use halocline_tests::{Charges, Host, Rank, Scenario, Variant, on_each_host};
 
 struct Counting;
@@ -107,11 +107,12 @@ fn pme_steps_allocate_nothing_on_the_device(host: Host) {
     });
 }
 
-/// The calls that hold something for each particle on the host. It allocates nothing large itself.
+/// The calls that hold something for each particle on the host. It allocates nothing large itself,
+/// and gives some counts.
 fn go_through_the_host(
     rank: &Rank,
     (ids, positions, lists): (&[u64], &[[f64; 3]], &[[u64; 2]]),
-) -> Result<()> {
+) -> Result<[usize; 4]> {
     let cell = Cell::orthogonal([10.0, 10.0, 5.0]).with_periodic([true, true, false]);
     let mut comm = rank.builder(Variant::STAGED).cell(cell).cutoff(0.1).build::<f64>()?;
     let (list, mut outflow) = (comm.add_list::<u64>("list")?, Outflow::new());
@@ -121,11 +122,10 @@ fn go_through_the_host(
         return Err(error);
     }
     comm.rebuild_without(Removal::new().ids(&ids[..ids.len() / 4]).outflow(&mut outflow))?;
-    outflow.read(comm.ids())?;
-    outflow.read_lists(list)?;
+    let (left, their_lists) = (outflow.read(comm.ids())?.len(), outflow.read_lists(list)?.len());
     comm.read_permutation()?;
     comm.read_lists(list)?;
-    comm.gather(comm.positions())?;
+    let gathered = comm.gather(comm.positions())?.map_or(0, |all| all.ids.len());
     comm.check_ids()?;
     comm.balance()?;
     let state = comm.export_all()?;
@@ -133,46 +133,57 @@ fn go_through_the_host(
     rank.world.sum_each(ids)?;
     rank.world.broadcast(ids)?;
     rank.world.gather(ids)?;
+    let pme = Pme::builder(&rank.device).coulomb_constant(1.0).beta(1.0).mesh([120, 120, 8]);
+    pme.build_shared::<f32>(&rank.world)?;
     comm.add_terms(&[[0, u64::MAX]])?;
     match comm.rebuild() {
-        Err(Error::MissingPartner { .. }) => rank.world.barrier(),
-        other => other.map(|()| panic!("a term was not missed")),
+        Err(Error::MissingPartner { .. }) => rank.world.barrier()?,
+        other => other.map(|()| panic!("a term was not missed"))?,
     }
+    Ok([left, their_lists, gathered, comm.owned()])
 }
 
 /// One that the engine leaves to `Vec` aborts this program.
-fn each_large_allocation_on_the_host_may_be_refused(host: Host) {
+fn a_refusal_of_much_host_memory_is_an_error_or_changes_nothing(host: Host) {
     const COUNT: usize = 12_000;
-    let _alone = alone();
-    let all = (Vec::from_iter(0..2 * COUNT as u64), Scenario::gas([1; 3], 2 * COUNT).positions);
-    let lists = vec![[7; 2]; COUNT];
-    // Gives whether the victim asked for more than it was granted.
-    let refuses = |victim: usize, granted: usize| {
-        let is_refused = AtomicBool::new(false);
-        host.ranks(2, |rank| {
-            let own = rank.index * COUNT..(rank.index + 1) * COUNT;
-            let given = (&all.0[own.clone()], &all.1[own], &lists[..]);
-            GRANTED.set((rank.index == victim).then_some(granted));
-            let outcome = go_through_the_host(&rank, given);
-            is_refused.fetch_or(GRANTED.take().is_none() && rank.index == victim, Relaxed);
-            if let Err(error) = outcome {
-                rank.world.fail(&error.to_string());
-                assert!(error.to_string().contains("could not allocate"), "{error}");
+    let (_alone, ranks) = (alone(), if host.mpi { 4 } else { 2 });
+    let ids = Vec::from_iter(0..(ranks * COUNT) as u64);
+    let (positions, lists) = (Scenario::gas([1; 3], ids.len()).positions, vec![[7; 2]; COUNT]);
+    // Also gives how many of the granted allocations are left.
+    let run = |rank: &Rank, granted: Option<usize>| {
+        let own = rank.index * COUNT..(rank.index + 1) * COUNT;
+        GRANTED.set(granted);
+        (go_through_the_host(rank, (&ids[own.clone()], &positions[own], &lists)), GRANTED.take())
+    };
+    let (expected, most) = ([const { OnceLock::new() }; 4], AtomicUsize::new(0));
+    host.ranks(ranks, |rank| {
+        let (counts, left) = run(&rank, Some(usize::MAX));
+        expected[rank.index].set(counts?).unwrap();
+        most.store(rank.world.max((usize::MAX - left.unwrap()) as u64)? as usize, Relaxed);
+        Ok(())
+    });
+    let (most, errors) = (most.into_inner(), AtomicUsize::new(0));
+    let step = if host.mpi || host.cuda { most / 7 } else { 1 };
+    for (granted, victim) in (0..most).step_by(step).flat_map(|it| [(it, 0), (it, 1)]) {
+        host.ranks(ranks, |rank| {
+            match run(&rank, (rank.index == victim).then_some(granted)).0 {
+                Ok(counts) => assert_eq!(Some(&counts), expected[rank.index].get(), "{granted}"),
+                Err(error) => {
+                    rank.world.fail(&error.to_string());
+                    assert!(error.to_string().contains("could not allocate"), "{error}");
+                    errors.fetch_add(1, Relaxed);
+                }
             }
             Ok(())
         });
-        is_refused.into_inner()
-    };
-    for victim in 0..2 {
-        let mut numbers = (0..).step_by(if host.cuda { 7 } else { 1 });
-        assert!(numbers.find(|&granted| !refuses(victim, granted)) > Some(30));
     }
+    assert!(errors.into_inner() > 0);
 }
 
 // A deferred device itself allocates at each launch.
 on_each_host! {
     pme_steps_allocate_nothing_on_the_device,
-    each_large_allocation_on_the_host_may_be_refused,
+    a_refusal_of_much_host_memory_is_an_error_or_changes_nothing: only_mpi,
     exchanges_allocate_nothing_once_their_mailboxes_are_sized: only_mpi,
 }
 

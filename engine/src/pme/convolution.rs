@@ -14,6 +14,7 @@ use super::solver::Solver;
 use super::transform::{self, Direction, Shape, Transform};
 use super::{ACCOUNT, PmeParameters, Step};
 use crate::device::Array;
+use crate::host_memory;
 use crate::transfer::{Cargo, Exchange, Flow, Lists, Route, Rows, Transport};
 use crate::world::Call;
 use crate::{Buffer, Result};
@@ -104,11 +105,15 @@ impl<R: Real> Convolution<R> {
                     (slabs.share(peer, size_a).len() * columns.len()) as u32,
                 )
             };
+            let slots = host_memory::collect(0..mesh.lines() as u32)?;
+            let mut slot_rows = Vec::new();
+            host_memory::reserve(&mut slot_rows, slots.len())?;
+            slot_rows.extend(peers.clone().flat_map(sent_to));
             Some(Transposition {
                 exchange: Exchange::new(transport, device)?,
-                routes: Route::chain(peers.clone().map(load).collect(), mesh.lines() as u32),
-                slot_rows: Buffer::from_slice(device, &Vec::from_iter(peers.flat_map(sent_to)))?,
-                slots: Buffer::from_slice(device, &Vec::from_iter(0..mesh.lines() as u32))?,
+                routes: Route::chain(peers.map(load).collect(), mesh.lines() as u32),
+                slot_rows: Buffer::from_slice(device, &slot_rows)?,
+                slots: Buffer::from_slice(device, &slots)?,
                 cargo: Cargo::default(),
             })
         };

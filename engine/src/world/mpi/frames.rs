@@ -27,6 +27,8 @@ pub(super) struct Frames {
     communicator: ffi::MPI_Comm,
     outgoing: Vec<Frame>,
     incoming: Vec<Frame>,
+    /// A frame that MPI has matched, and that there was no memory for. Its sender waits until it is received.
+    unreceived: Option<(ffi::MPI_Message, Status)>,
     assembly: Assembly,
     spare: Vec<Vec<u8>>,
 }
@@ -39,6 +41,7 @@ impl Frames {
             communicator,
             outgoing: Vec::with_capacity(QUEUE_ROOM),
             incoming: Vec::with_capacity(QUEUE_ROOM),
+            unreceived: None,
             assembly: Assembly::default(),
             spare: (0..QUEUE_ROOM).map(|_| Vec::with_capacity(SMALL_FRAME)).collect(),
         }
@@ -104,9 +107,33 @@ impl Frames {
 
     /// Starts to receive a frame, if one is waiting.
     fn accept(&mut self) -> Result<bool> {
+        let unreceived = self.unreceived.take();
+        let Some((mut message, status)) =
+            unreceived.map_or_else(|| self.probe(), |it| Ok(Some(it)))?
+        else {
+            return Ok(false);
+        };
+        let (mut bytes, len) = (self.spare.pop().unwrap_or_default(), status.bytes()?);
+        if let Err(refusal) = host_memory::reserve(&mut bytes, len) {
+            self.unreceived = Some((message, status));
+            return Err(refusal.into());
+        }
+        bytes.resize(len, 0);
+        let (address, count) = (bytes.as_mut_ptr().cast(), len as c_int);
+        // SAFETY: the frame keeps the bytes, which are as many as the message has, in place until the
+        // request is complete.
+        let request = unsafe {
+            Request::new(|request| {
+                call!(MPI_Imrecv(address, count, ffi::RSMPI_UINT8_T, &mut message, request))
+            })
+        }?;
+        self.incoming.push(Frame { peer: status.0.MPI_SOURCE as usize, bytes, request });
+        Ok(true)
+    }
+
+    fn probe(&self) -> Result<Option<(ffi::MPI_Message, Status)>> {
         let (mut is_waiting, mut status) = (0, Status::new());
-        // SAFETY: valid places for the results. The frame keeps the bytes, which are as many as the
-        // message has, in place until the request is complete.
+        // SAFETY: valid places for the results.
         unsafe {
             let mut message = ffi::RSMPI_MESSAGE_NULL;
             call!(MPI_Improbe(
@@ -117,20 +144,8 @@ impl Frames {
                 &mut message,
                 &mut status.0
             ))?;
-            if is_waiting == 0 {
-                return Ok(false);
-            }
-            let mut bytes = self.spare.pop().unwrap_or_default();
-            let len = status.bytes()?;
-            host_memory::reserve(&mut bytes, len)?;
-            bytes.resize(len, 0);
-            let (address, count) = (bytes.as_mut_ptr().cast(), bytes.len() as c_int);
-            let request = Request::new(|request| {
-                call!(MPI_Imrecv(address, count, ffi::RSMPI_UINT8_T, &mut message, request))
-            })?;
-            self.incoming.push(Frame { peer: status.0.MPI_SOURCE as usize, bytes, request });
+            Ok((is_waiting != 0).then_some((message, status)))
         }
-        Ok(true)
     }
 }
 
