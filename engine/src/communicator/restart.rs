@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::iter::repeat_n;
+use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice};
 use halocline_kernels::Real;
@@ -145,17 +146,18 @@ impl<R: Real> Communicator<R> {
             });
             let built_in = [plain(&state.ids), plain(&state.positions), plain(&state.images)];
             let mut arrays = Vec::from_iter(built_in.into_iter().chain(fields));
-            for row in 0..state.ids.len() {
-                let home = state
-                    .owners
-                    .get(row)
-                    .map_or(world.rank(), |&owner| owner as usize % world.size());
+            for (home, run) in runs(state, world.rank(), world.size()) {
                 let parcel =
                     outgoing.entry(home).or_insert_with(|| vec![HostRows::default(); arrays.len()]);
                 for (rows, (rest, row_bytes, lengths)) in parcel.iter_mut().zip(&mut arrays) {
-                    let length = lengths.map(|lengths| lengths[row]);
-                    let bytes = rest.split_off(..length.unwrap_or(1) as usize * *row_bytes);
-                    rows.append(bytes.expect("the state was checked"), length.as_slice())?;
+                    let lengths = lengths.map(|lengths| &lengths[run.clone()]);
+                    let entries =
+                        lengths.map_or(run.len(), |all| all.iter().map(|&len| len as usize).sum());
+                    let bytes = rest.split_off(..entries * *row_bytes);
+                    rows.append(
+                        bytes.expect("the state was checked"),
+                        lengths.unwrap_or_default(),
+                    )?;
                 }
             }
         }
@@ -188,6 +190,20 @@ impl<R: Real> Communicator<R> {
         let columns = self.particles.columns.iter().enumerate();
         columns.filter(|&(index, column)| index > IDS && column.role != Role::Scratch)
     }
+}
+
+/// The runs of rows that go to one rank, each with that rank. Those with no owner stay.
+fn runs<R>(
+    state: &State<R>,
+    rank: usize,
+    ranks: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut end = 0;
+    let owned = state.owners.chunk_by(u32::eq).map(move |run| {
+        end += run.len();
+        (run[0] as usize % ranks, end - run.len()..end)
+    });
+    owned.chain([(rank, state.owners.len()..state.ids.len())]).filter(|(_, run)| !run.is_empty())
 }
 
 /// The bytes of a built-in array, those of each row, and that it has no lengths.
